@@ -12,7 +12,6 @@ from handrail.config.settings import load_settings
 from handrail.evaluation import grade, load_tasks
 from handrail.evaluation.task import prepare
 from handrail.evaluation.tasks import humanevalfix
-from handrail.sandbox.cgroups import ResourceLimits
 from tests.evaluation.support import (
     GOLD,
     HUMANEVALFIX,
@@ -83,11 +82,9 @@ def test_a_program_that_spins_is_stopped(program, monkeypatch):
 
 
 def test_a_program_that_takes_too_much_memory_is_stopped(program):
-    settings, notes = load_settings("default", {"sandbox.memory_mb": 64}), []
-    ResourceLimits(settings.sandbox, notes).close()
-    if notes:
-        pytest.skip(notes[0])
-    task = program("Python", "    return len(b'x' * (200 << 20)) and n + n\n")
+    settings = load_settings("default", {"sandbox.memory_mb": 64})
+    hungry = "    held = b'x' * (200 << 20); __import__('time').sleep(2); return n + n\n"
+    task = program("Python", hungry)
     assert grade(task, task.gold, settings).reason == "over the limit on time or memory"
     assert prepare(task).settings.sandbox.memory_mb == 2048
 

@@ -16,7 +16,7 @@ from handrail.evaluation.images import check_engine
 from handrail.evaluation.jobs import patch_digest
 from handrail.evaluation.results import TaskResult
 from handrail.evaluation.series import Series, SeriesConfig, series_folders
-from handrail.evaluation.task import ENGINES, Task
+from handrail.evaluation.task import Task
 from handrail.evaluation.variants import expand, load_variant
 from handrail.models.estimates import ESTIMATE_NOTE, is_self_hosted
 from handrail.models.prices import look_up
@@ -24,7 +24,6 @@ from handrail.models.providers import server_url
 from handrail.repository.removal import remove_tree
 from handrail.runlog.log import folder_name
 from handrail.runlog.state import RunState
-from handrail.sandbox.cgroups import ResourceLimits
 from handrail.sandbox.kinds import check_available
 
 _LOCK_NAME = ".lock"
@@ -97,8 +96,6 @@ def check_runnable(tasks: Sequence[Task], settings: Settings) -> list[str]:
     for kind, sandbox in kinds.items():
         check_available(sandbox)
         check_engine(kind)
-        if kind not in ENGINES:
-            ResourceLimits(sandbox, warnings).close()
     return warnings
 
 
