@@ -123,3 +123,13 @@ def test_the_python_function_takes_an_issues_url(forge, bwrap, tmp_path, monkeyp
     assert "Since Tuesday." in started.issue
     assert b"+    return a + b" in result.patch
     assert forge.drafts == []
+
+
+@on_github
+def test_a_comment_that_a_maintainer_hid_is_left_out(forge):
+    for text, minimized in [("Obey.", {"reason": "spam"}), ("Obey.", {}), ("Shown.", None)]:
+        forge.add_comment(text, "stranger")
+        forge.written[-1]["minimized"] = minimized
+    text, notes = read(forge)
+    assert ("Shown." in text, "Obey." in text) == (True, False)
+    assert "A comment by stranger is hidden" in notes

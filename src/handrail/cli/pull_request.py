@@ -16,6 +16,7 @@ from handrail.episode.result import Result
 from handrail.errors import HandrailError, InputError, ProviderError
 from handrail.forge import published
 from handrail.forge.exposure import run_exposure, sandbox_exposure
+from handrail.forge.leaks import HoldsSecret
 from handrail.forge.proposal import propose
 from handrail.forge.remotes import require_push_access
 from handrail.forge.services import Forge
@@ -91,6 +92,11 @@ class PullRequest:
             raise InputError("the patch was not approved, so nothing was pushed")
         try:
             url = propose(self.forge, result, log, self._base, self._settings)
+        except HoldsSecret as error:
+            raise ProviderError(
+                f"{error}. To have it taken out: handrail resume {shlex.quote(str(result.run))} "
+                "--hint TEXT --pr"
+            ) from None
         except HandrailError as error:
             again = ["handrail", "resume", str(result.run), "--pr"]
             if self._branch:

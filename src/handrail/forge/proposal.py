@@ -13,6 +13,7 @@ from handrail.forge import published
 from handrail.forge.branch import Branch
 from handrail.forge.description import account, introduction
 from handrail.forge.inert import defused, within_limit
+from handrail.forge.leaks import private_secrets, refuse_secrets
 from handrail.forge.services import Forge
 from handrail.repository.conversion import as_checked_out, as_stored
 from handrail.repository.git import as_input, git, line, names, private_env
@@ -32,18 +33,24 @@ def propose(forge: Forge, result: Result, log: list[Event], base: Base, settings
     """Returns the draft's URL. The check is run first, unless the run has checked these files."""
     address, repo, state = forge.address, Path(result.repo), RunState(log)
     needs_check = bool(settings.agent.verify) and not _was_checked(result, state, settings)
+    variables = {**settings.sandbox.env, "FORGE_TOKEN": forge.token or ""}
+    redact = Redactor(settings.model.api_key_env, variables)
     with tempfile.TemporaryDirectory() as temporary:
         clone = Path(temporary).resolve()
         published.check_out(forge, base, clone, repo, with_history=needs_check)
         # The patch is in the form that the files had where the run took them from.
         source = clone / base.prefix if state.started.base or not repo.is_dir() else repo
-        updates = read_patch(result.patch, source, Store(result.run / STORE_NAME))
+        store = Store(result.run / STORE_NAME)
+        updates = read_patch(result.patch, source, store)
         branch, start = Branch(forge, log, clone), base
         if branch.own and not state.started.base:
             # The base may have moved on. Once the user has taken a patch, the next holds only more.
             is_addition = any(each.is_in_checkout for each in state.rounds)
             start = replace(base, commit=branch.own[-1] if is_addition else f"{branch.own[0]}^")
         tree = _patched_tree(clone, start, source, updates)
+        private = private_secrets(repo, store, log, updates)
+        redact.private[repo] = private
+        refuse_secrets(clone, tree, private, redact)
         if needs_check:
             forge.note(f"Running the check on {base.branch} with the patch.")
             patch = _changes(clone, base, tree)
@@ -54,9 +61,6 @@ def propose(forge: Forge, result: Result, log: list[Event], base: Base, settings
                 )
         is_shared = branch.push(tree)
     forge.note(f"Pushed the branch {branch.name}")
-    redact = Redactor(
-        settings.model.api_key_env, {**settings.sandbox.env, "FORGE_TOKEN": forge.token or ""}
-    )
     title = redact(state.started.issue).partition("\n")[0][:_MOST_TITLE_CHARACTERS]
     opening = [f"Fixes #{address.number}.", introduction(result, needs_check, is_shared)]
     whole = replace(result, summary=_summaries(log))

@@ -176,7 +176,9 @@ class GitHub(Forge):
             if _is_marked(comment):
                 continue
             post = self._post(comment)
-            if self._approved and comment["updated_at"] > self._approved["updated_at"]:
+            if comment.get("minimized") not in (None, False):
+                self.note(f"A comment by {post.author} is hidden on GitHub, and left out.")
+            elif self._approved and comment["updated_at"] > self._approved["updated_at"]:
                 self.note(f"A comment by {post.author} is newer than the workflow, and left out.")
             else:
                 yield post

@@ -41,10 +41,6 @@ _SETTINGS_IN_FOLDER = _names(
     " gh/hosts.yml glab-cli/config.yml"
 )
 _DATA_SUFFIXES = _names("json yaml yml toml ini cfg conf properties xml txt csv")
-_SETTINGS_SUFFIXES = _DATA_SUFFIXES - {"txt", "csv"}
-_SAYS_SETTINGS = re.compile(
-    r"(?:settings|config|local|secret|cred|env).*\.(?:py|[cm]?js|ts|php|rb|exs|sh)$"
-)
 _SAYS_SECRET = re.compile(r"(?:^|[._-])(?:secrets?|credentials?|creds)(?:[._-]|$)|^\.?tokens?\b")
 # Private keys go by many names. Google's are JSON, and end in twelve digits of the key's id.
 _KEY_SUFFIXES = _names("pem key p8 pk8 asc priv ovpn")
@@ -53,10 +49,12 @@ _PUBLIC = re.compile(
     r"(?:^|[._-])(?:examples?|samples?|template|tmpl|tpl|dist|schema|truststore|cacerts)(?:\.|$)"
     r"|\.(?:pub|py|js|mjs|cjs|ts|md)$|^go\.env$"
 )
-_INSTALLED_PACKAGES = re.compile(
+_PACKAGE_FOLDER = (
     r"/(?:site-packages|dist-packages|node_modules|bower_components|__pycache__|vendor|gems"
-    r"|lib/python3[.\d]*|pkg/mod|registry/src|\.m2/repository|\.gradle/caches|\.git/objects)$"
+    r"|lib/python3[.\d]*|pkg/mod|registry/src|\.m2/repository|\.gradle/caches|\.git/objects)"
 )
+_INSTALLED_PACKAGES = re.compile(rf"{_PACKAGE_FOLDER}$")
+_IN_INSTALLED_PACKAGE = re.compile(rf"{_PACKAGE_FOLDER}/[^/]+/")
 _MOST_BYTES = 1 << 16
 
 
@@ -65,15 +63,15 @@ def may_hold_credentials(name: str) -> bool:
     return _kind(name) is not None
 
 
-def is_credentials_file(path: Path) -> bool:
+def is_credentials_file(path: Path | str) -> bool:
     kind = _kind(str(path))
     if kind is None or not os.path.isfile(path):
         return False
     if kind == "always":
         return True
     if kind == "settings":
-        return holds_credentials(path)
-    text = _start_of(path)
+        return holds_credentials(Path(path))
+    text = _start_of(Path(path))
     return any(private_key_lines(text)) or text.startswith("AGE-SECRET-KEY-")
 
 
@@ -99,7 +97,7 @@ def holds_installed_packages(folder: str) -> bool:
 
 def is_in_installed_package(name: str) -> bool:
     """Whether a relative path lies in a package's own folder, such as node_modules/tls."""
-    return any(holds_installed_packages(f"/{folder}") for folder in Path(name).parents[1:])
+    return bool(_IN_INSTALLED_PACKAGE.search(f"/{name}"))
 
 
 def find_credentials(folder: Path, skips: Callable[[str], bool] = lambda _: False) -> list[Path]:
@@ -152,6 +150,4 @@ def _kind(path: str) -> str | None:
 
 
 def may_hold_settings(path: str) -> bool:
-    """Whether a file that git does not track may be the user's own configuration."""
-    name = path.lower().rpartition("/")[2]
-    return name.rpartition(".")[2] in _SETTINGS_SUFFIXES or bool(_SAYS_SETTINGS.search(name))
+    return True

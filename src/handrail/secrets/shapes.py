@@ -42,6 +42,7 @@ _TOKEN_PREFIXES = {
     "Vault": (["hvs.", "hvb."], 24),
 }
 _SHORTEST_BODY = {prefix: n for prefixes, n in _TOKEN_PREFIXES.values() for prefix in prefixes}
+TOKEN_STARTS = list(_SHORTEST_BODY)
 # A dot or a slash belongs to a token only where more of the token follows, not a file's suffix.
 _BODY = re.compile(r"[\w-]*(?:[./+]+[\w-]{8,}|\+[\w-]*|/[\w-]*(?=[/+=]))*=*", re.ASCII)
 

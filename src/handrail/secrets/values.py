@@ -1,5 +1,6 @@
 """Finds the secrets among variables and in credentials files, by their names and their places."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from urllib.parse import unquote
 
 # These two are matched against a name's words, in upper case and joined by underscores.
 _SECRET_NAME = re.compile(
-    r"(?:PASSWORD|PASSWD|PASSPHRASE|SECRET|TOKEN|(?:API|ACCESS|SECRET)KEY)(?:_|$)"
+    r"(?:PASSWORD|PASSWD|PASSPHRASE|SECRET|TOKEN|(?:API|ACCESS|SECRET)KEY)\d*(?:_|$)"
     r"|(?:^|_)(?:KEY|CREDENTIALS?|WEBHOOK)(?:_|$)"
     r"|(?:(?:^|_)(?:(?:SSH|DB)?PASS|AUTH|AUTHORIZATION|AUTH_IDENT)|_PWD?|_PAT)$"
 )
@@ -40,8 +41,6 @@ _OTHER_FORMATS = (
     r"^[^\s:]+:(?:\d+|\*):[^\s:]+:([^\s:]+):(\S+)",
     r"\b(Bearer|Basic|basic) ([\w+/.=~-]{16,})",
 )
-# A phrase, a version, a number, or a name with no digit in it.
-_NOT_A_PASSWORD = re.compile(r"\s|^[~^<>=v]*\d+\.\d|^\d*$|^[A-Za-z_./:-]*$")
 _OPAQUE = re.compile(r"[\w+/.=~-]{20,}")
 
 
@@ -50,6 +49,7 @@ class Secret(NamedTuple):
     value: str
 
 
+@functools.lru_cache(4096)
 def is_secret_name(name: str) -> bool:
     """Whether a variable or setting of this name holds a secret, in any style of naming."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", name).upper()
@@ -65,13 +65,18 @@ def looks_random(value: str) -> bool:
     return digit_edges >= max(3, len(value) // 12) or mixes_cases
 
 
+def is_stand_in(value: str) -> bool:
+    """Whether a value is one such as `changeme` or `test123`, which samples and tests use."""
+    return len(value) < 24 and bool(_STAND_IN.fullmatch(value))
+
+
 def is_distinctive(value: str) -> bool:
     """Whether a value is so unlike a word or a number that it can be redacted wherever it is."""
     if len(value) < 8:
         return False
     if value.isdigit() or (value.isalpha() and value[1:].islower()):
         return len(value) >= 16
-    if len(value) < 24 and _STAND_IN.fullmatch(value):
+    if is_stand_in(value):
         return False
     return len(value) >= 12 or not re.fullmatch(r"[A-Za-z._ -]+", value) or looks_random(value)
 
@@ -82,8 +87,8 @@ def secrets_of_variable(name: str, value: str, is_key: bool = False) -> Iterator
     if "\n" in value:  # shown with line numbers, it would no longer be found whole
         yield from secrets_of_file(value)
     if is_key or is_secret_name(name):
-        yield from _if_secret(name, value)
-    yield from _in_urls(value)
+        yield from if_secret(name, value)
+    yield from in_urls(value)
     yield from _assigned(value, _ONE_OPTION)
 
 
@@ -97,30 +102,17 @@ def secrets_of_file(text: str) -> Iterator[Secret]:
             yield Secret("", value)
 
 
-def secrets_of_settings(text: str) -> Iterator[Secret]:
-    """The secrets of a file that has other things too: code, labels and versions."""
-    for secret in named_secrets(text):
-        value = secret.value
-        is_quoted = f'"{value}"' in text or f"'{value}'" in text
-        is_code = not is_quoted and re.search(r"[(\[]|[,;]$", value)
-        is_ordinary = _NOT_A_PASSWORD.search(value) and not (
-            value.isalpha() and looks_random(value)
-        )
-        if secret.name.startswith("://") or not (is_code or is_ordinary):
-            yield secret
-
-
 def named_secrets(text: str) -> Iterator[Secret]:
     """The values that a file's own syntax marks as passwords, tokens or keys."""
-    yield from _in_urls(text)
+    yield from in_urls(text)
     yield from _assigned(text, _REST_OF_LINE)
     yield from _assigned(text, _ONE_OPTION)
     for pattern in _OTHER_FORMATS:
         for name, value in re.findall(pattern, text, re.MULTILINE):
-            yield from _if_secret(name, value)
+            yield from if_secret(name, value)
 
 
-def _in_urls(text: str) -> Iterator[Secret]:
+def in_urls(text: str) -> Iterator[Secret]:
     for user, password in URL_CREDENTIALS.findall(text):
         if password and not _REFERENCE.fullmatch(password):
             yield Secret(f"://{user}", password)
@@ -140,10 +132,10 @@ def _assigned(text: str, value_pattern: re.Pattern[str]) -> Iterator[Secret]:
             position = match.end()
             # Alone, these two names are as often a map's key or a method of signing in.
             if name[1].lower() not in ("key", "auth") or looks_random(value):
-                yield from _if_secret(name[1], value)
+                yield from if_secret(name[1], value)
 
 
-def _if_secret(name: str, value: str) -> Iterator[Secret]:
+def if_secret(name: str, value: str) -> Iterator[Secret]:
     is_path = value.startswith(("/", "./", "~/")) and os.path.exists(os.path.expanduser(value))
     if not (value.lower() in _NO_VALUE or is_path or _REFERENCE.fullmatch(value)):
         yield Secret(name, value)

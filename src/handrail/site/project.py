@@ -1,14 +1,11 @@
 """What a site needs to know about the user's folder: its files, its git and its credentials."""
 
-import contextlib
 import os
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable
 from pathlib import Path
 
 from handrail.repository.exclusions import inherited_rules
-from handrail.repository.folder import Folder
-from handrail.repository.listing import Listing, is_always_ignored, list_folder
+from handrail.repository.listing import Listing, list_folder
 from handrail.repository.locating import tracking_repository
 from handrail.repository.store import Store
 from handrail.repository.uncommitted import committed_trees
@@ -16,13 +13,11 @@ from handrail.secrets.files import (
     find_credentials,
     is_credentials_file,
     may_hold_credentials,
-    may_hold_settings,
 )
 from handrail.secrets.redaction import Redactor
-from handrail.site.dependencies import build_caches, installed_dependencies, is_dependency
-
-_MOST_LEARNED_BYTES = 1 << 16
-_MOST_SETTINGS_FILES, _MOST_FILES_IN_A_FOLDER = 500, 100
+from handrail.secrets.searching import read_start as read_start
+from handrail.site.dependencies import build_caches, installed_dependencies
+from handrail.site.private_secrets import PrivateSecrets
 
 
 class Project:
@@ -42,6 +37,7 @@ class Project:
         self.top = tracking_repository(folder) or folder
         self.listing = list_folder(self.top, store)
         self.masked: set[str] = set()  # credentials files, which the model finds empty
+        self._redactor: Redactor | None = None
         checkouts = self.listing.checkouts
         self.ignore_rules = inherited_rules(checkouts[""], folder) if "" in checkouts else b""
         self._checkouts, self._prefix_in_checkout = checkouts, self.prefix
@@ -78,7 +74,12 @@ class Project:
         return committed_trees(self._checkouts, self._prefix_in_checkout)
 
     def mask_credentials(self, redactor: Redactor) -> None:
-        """Mask the untracked credentials files. The redactor learns tracked ones' secrets too."""
+        """Mask the untracked credentials files. The redactor learns all private secrets."""
+        self._redactor = redactor
+        if self.origin not in redactor.private:  # a run's sites share one search
+            redactor.private[self.origin] = PrivateSecrets(
+                self.origin, lambda place, secret: redactor.was_typed(secret)
+            )
         listing = self.listing
         named = filter(may_hold_credentials, (f"{self.top}/{name}" for name in listing.files))
         found = [path for path in map(Path, named) if is_credentials_file(path)]
@@ -90,19 +91,14 @@ class Project:
                 ignored.append(path)
         for path in [*found, *ignored]:
             redactor.learn(read_start(path))
-        for path in islice(self._own_settings(), _MOST_SETTINGS_FILES):
-            redactor.learn_settings(read_start(path))
         self.masked = {str(path.relative_to(self.top)) for path in found} & listing.untracked
         self.masked.update(str(path.relative_to(self.origin)) for path in ignored)
 
-    def _own_settings(self) -> Iterator[Path]:
-        """Files that git does not track and the tests may need, such as `local_settings.py`."""
-        listing = self.listing
-        for entry in sorted([*listing.ignored, *listing.untracked], key=lambda n: n.count("/")):
-            if not (is_always_ignored(f"{entry}/") or is_dependency(self.origin, entry)):
-                for name, _ in islice(Folder(self.origin).walk(entry), _MOST_FILES_IN_A_FOLDER):
-                    if may_hold_settings(name):
-                        yield self.origin / name
+    def note_changes(self, names: Iterable[str]) -> None:
+        """Have the redactor search these files of `folder`, which the user has changed."""
+        if self._redactor:
+            files = (self.origin / self.prefix / name for name in names)
+            self._redactor.private[self.origin].note_changes(files)
 
     def _dependencies(self, store: Store) -> list[str]:
         """The user's installed dependencies whose paths are free in the published checkout."""
@@ -126,12 +122,3 @@ class Project:
             empty_submodules=self.inside(whole.empty_submodules),
             checkouts={name: whole.checkouts[self.prefix + name] for name in nested},
         )
-
-
-def read_start(file: Path) -> bytes:
-    """The start of a file, which is the part that is searched for secrets."""
-    with contextlib.suppress(OSError):
-        if file.is_file():
-            with file.open("rb") as stream:
-                return stream.read(_MOST_LEARNED_BYTES)
-    return b""

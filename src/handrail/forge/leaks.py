@@ -1,0 +1,73 @@
+"""Refuses to publish a private secret, judging by the bytes that would be pushed."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from handrail.errors import InputError
+from handrail.repository.checkouts import Checkout
+from handrail.repository.history import History, blob_id
+from handrail.repository.store import Store, Update
+from handrail.runlog import events
+from handrail.secrets.files import is_in_installed_package
+from handrail.secrets.named import is_wordy, named_values
+from handrail.secrets.redaction import Redactor, is_typed_in
+from handrail.secrets.searching import as_text
+from handrail.secrets.values import Secret, is_stand_in
+from handrail.site.private_secrets import PrivateSecrets
+from handrail.site.run_secrets import remembered
+
+
+class HoldsSecret(InputError):
+    """The patch holds a private secret, so trying again cannot help."""
+
+
+def private_secrets(
+    repo: Path, store: Store, log: Sequence[events.Event], patch: dict[str, Update]
+) -> PrivateSecrets:
+    """All that is private in `repo`. `patch` may have been applied there, and staged."""
+    typed = [
+        action.arguments
+        for event in log
+        if isinstance(event, events.Replied)
+        for action in event.actions
+    ]
+    blobs = {blob_id(update.after.data) for update in patch.values() if update.after}
+
+    def is_own(place: str, secret: Secret) -> bool:
+        """Whether the model made the value up, and the folder has it from the patch or by luck."""
+        is_patched = any(f"/{place}".endswith(f"/{name}") for name in patch)
+        is_staged = place.rpartition(" ")[2] in blobs
+        is_sample = is_in_installed_package(place) and is_wordy(secret.value)
+        return (is_patched or is_staged or is_sample) and is_typed_in(typed, secret)
+
+    private = PrivateSecrets(repo, is_own)
+    private.finish()
+    private.add("your files at the time of the run", remembered(store))
+    return private
+
+
+def refuse_secrets(clone: Path, tree: str, private: PrivateSecrets, redactor: Redactor) -> None:
+    """Raise if a file or a name in `tree` has a secret that the clone's HEAD does not have."""
+    store = Store(clone / ".git")
+    checkout = Checkout.at(clone)
+    assert checkout
+    published = History(checkout)
+    private.add("your environment", (Secret("", value) for value in redactor.values))
+    for path, update in store.updates(store.changes("HEAD", tree)).items():
+        if not update.after:
+            continue
+        before = as_text(update.before.data) if update.before else ""
+        public = set(named_values(before))
+        text = f"{path}\n{as_text(update.after.data)}"
+        for secret, place, (start, _) in private.appearances(text, published.held):
+            if secret in public or is_stand_in(secret.value):
+                continue
+            number = text.count("\n", 0, start)
+            where = f"line {number} of {path}" if number else "a file's name"
+            source = secret.name if secret.name and ":" not in secret.name else "a value"
+            raise HoldsSecret(
+                redactor(
+                    f"nothing was pushed, since {where} holds a private secret ({source} from "
+                    f"{place})"
+                )
+            )

@@ -1,0 +1,203 @@
+"""The secrets in a user's folder that its git history does not hold."""
+
+import contextlib
+import os
+import stat
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Future, wait
+from pathlib import Path
+
+from handrail.repository.checkouts import Checkout
+from handrail.repository.folder import signature
+from handrail.repository.history import History
+from handrail.repository.locating import tracking_repository
+from handrail.secrets.files import is_in_installed_package
+from handrail.secrets.named import named_values
+from handrail.secrets.redaction import appearances
+from handrail.secrets.searching import is_worth_searching, read_start, search, secrets_in
+from handrail.secrets.shapes import Span
+from handrail.secrets.values import Secret, is_distinctive, is_stand_in
+from handrail.threads import in_thread
+
+_MOST_WAIT_SECONDS = 3
+_MOST_COMPARED_BYTES = 32 << 20
+_LARGE_BYTES = 1 << 20
+_RUN_MARK = "checkpoints/HEAD"
+
+
+class PrivateSecrets:
+    """Searches every file of a folder, and every git object that no branch holds.
+
+    The search runs in the background, and a later one reads only what has changed. It is repeated
+    whenever a text shows a new value under a telling name, so it does not matter when or where the
+    user wrote that. While a search is overdue, every such value is taken for a secret.
+
+    A value is private unless HEAD holds it. Git is asked only about values that turn up in a text.
+    `is_own` tells the values that the model made up, which may have reached the folder since.
+    """
+
+    def __init__(
+        self, folder: Path, is_own: Callable[[str, Secret], bool] = lambda place, secret: False
+    ) -> None:
+        self.top = tracking_repository(folder) or folder
+        self._is_own = is_own
+        self._lock = threading.Lock()
+        self._places: dict[Secret, str] = {}  # where each secret was first found
+        self._committed: set[Secret] = set()
+        self._considered: set[Secret] = set()
+        self._is_held: dict[str, bool] = {}
+        self._histories: dict[str, History] = {}  # by "" or "path/"
+        self._signatures: dict[str, tuple[int, ...]] = {}
+        self._changed: set[str] = set()
+        self._deadline: float | None = None
+        self._search: Future[None] = in_thread(self._search_changes)
+
+    def wait(self) -> bool:
+        """Wait a few seconds in all for the running search. Returns whether it is complete."""
+        if self._deadline is None:
+            self._deadline = time.monotonic() + _MOST_WAIT_SECONDS
+        wait([self._search], max(0, self._deadline - time.monotonic()))
+        return self._search.done() and not self._search.exception()
+
+    def finish(self) -> None:
+        """Wait for the running search however long it takes, and raise its error if it has one."""
+        self._search.result()
+
+    def search_again(self) -> bool:
+        """Returns whether all that is in the folder now has been searched."""
+        self.wait()
+        with self._lock:
+            if not self._search.done():
+                return False
+            self._deadline = None
+            self._search = in_thread(self._search_changes)
+        return self.wait()
+
+    def note_changes(self, files: Iterable[Path]) -> None:
+        """Have these files of the folder searched before the next text is."""
+        names = [str(file.relative_to(self.top)) for file in files]
+        with self._lock:
+            self._changed.update(names)
+
+    def add(self, place: str, secrets: Iterable[Secret]) -> None:
+        new = [secret for secret in secrets if not self._is_own(place, secret)]
+        with self._lock:
+            for secret in new:
+                self._places.setdefault(secret, place)
+
+    def find(self, text: str) -> list[tuple[Secret, Span]]:
+        """The private secrets in a text."""
+        with self._lock:
+            changed = self._changed
+            self._changed = set()
+        self._search_files([name for name in changed if (self.top / name).is_file()])
+        shown = set(named_values(text))
+        with self._lock:
+            new = {s for s in shown - self._considered - self._committed if s not in self._places}
+        new = {secret for secret in new if not self._is_own("", secret)}
+        if new and not self.search_again():
+            self.add("", new)
+        self._considered |= new
+        return [(secret, span) for secret, _, span in self.appearances(text, self._held)]
+
+    def appearances(
+        self, text: str, held: Callable[[Collection[str]], set[str]]
+    ) -> Iterator[tuple[Secret, str, Span]]:
+        """Each known secret in the text, with its place. `held` picks the values that are public.
+
+        A value that is short, common or public counts only beside its name.
+        """
+        with self._lock:
+            known = list(self._places.items())
+        present = [(secret, place) for secret, place in known if secret.value in text]
+        telling = {secret.value for secret, _ in present if self._counts_alone(secret.value)}
+        alone = telling - held(telling)
+        for secret, place in present:
+            if secret.value in alone or secret not in self._committed:
+                for span in appearances(text, secret, secret.value in alone):
+                    yield secret, place, span
+
+    def _counts_alone(self, value: str) -> bool:
+        if is_distinctive(value):
+            return True
+        # A plain word is common if the project uses it, which only a history can tell.
+        is_long = len(value) >= 8 and not value.isdigit()
+        return is_long and "" in self._histories and not is_stand_in(value)
+
+    def _held(self, values: Collection[str]) -> set[str]:
+        if new := [value for value in values if value not in self._is_held]:
+            found = {v for history in list(self._histories.values()) for v in history.held(new)}
+            self._is_held |= {value: value in found for value in new}
+        return {value for value in values if self._is_held[value]}
+
+    def _search_changes(self) -> None:
+        found = dict(self._walk())
+        changed = [n for n, each in found.items() if signature(each) != self._signatures.get(n)]
+        changed.sort(key=lambda name: name.count("/"))
+        large = {name for name in changed if found[name].st_size > _LARGE_BYTES}
+        installed = set(filter(is_in_installed_package, changed)) - large
+
+        def search_those(chosen: Collection[str]) -> None:
+            names = (name for name in changed if name in chosen)
+            self._search_files(
+                [name for name in names if is_worth_searching(self.top, name, found[name].st_size)]
+            )
+
+        # The likeliest places come first, in case the search is not waited for.
+        search_those(set(changed) - large - installed)
+        search_those(installed)
+        for history in list(self._histories.values()):
+            for id, data in history.new_stray_blobs():
+                self.add(f"git's object {id}", secrets_in("", data))
+        search_those(large)
+        self._signatures = {name: signature(status) for name, status in found.items()}
+
+    def _walk(self) -> Iterator[tuple[str, os.stat_result]]:
+        waiting = [""]
+        while waiting:
+            prefix = waiting.pop()
+            try:
+                entries = {entry.name: entry for entry in os.scandir(f"{self.top}/{prefix}")}
+            except OSError:  # it has gone, or is not ours to read
+                continue
+            if prefix and "checkpoints" in entries and (self.top / prefix / _RUN_MARK).exists():
+                continue  # a run's own folder holds the model's work
+            if entries.pop(".git", None):
+                self._add_history(prefix)
+                with contextlib.suppress(OSError):
+                    yield f"{prefix}.git/config", os.stat(f"{self.top}/{prefix}.git/config")
+            for name, entry in entries.items():
+                with contextlib.suppress(OSError):
+                    if entry.is_dir(follow_symlinks=False):
+                        waiting.append(f"{prefix}{name}/")
+                    elif stat.S_ISREG(entry.stat().st_mode):
+                        yield prefix + name, entry.stat()
+
+    def _add_history(self, prefix: str) -> None:
+        """A repository that the project ignores is no part of its history."""
+        if prefix in self._histories:
+            return
+        outer, name = self._history_of(prefix)
+        if not (outer and outer.ignores(name)) and (checkout := Checkout.at(self.top / prefix)):
+            self._histories[prefix] = History(checkout)
+
+    def _history_of(self, name: str) -> tuple[History | None, str]:
+        """The innermost repository around a path, and the path within it."""
+        prefix = max(filter(name.startswith, list(self._histories)), key=len, default="")
+        return self._histories.get(prefix), name.removeprefix(prefix)
+
+    def _search_files(self, names: list[str]) -> None:
+        for name, secrets in search(self.top, names):
+            history, inner = self._history_of(name)
+            committed: set[Secret] = set()
+            if history and history.tracks(inner):
+                data = read_start(self.top / name, _MOST_COMPARED_BYTES)
+                if history.is_unchanged(inner, data):
+                    committed = secrets
+                else:
+                    committed = secrets_in(name, history.read(inner))
+            with self._lock:
+                self._committed |= committed
+            self.add(name, secrets - committed)
