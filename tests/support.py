@@ -70,3 +70,15 @@ def eventually(condition, seconds=20):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.02)
     return condition()
+
+
+def snapshot(folder):
+    """Every file, link and folder outside .git, with its permissions and its bytes."""
+
+    def data(path):
+        if path.is_symlink():
+            return os.readlink(path)
+        return path.read_bytes() if path.is_file() else None
+
+    paths = (path for path in folder.rglob("*") if ".git" not in path.parts)
+    return {str(path.relative_to(folder)): (path.lstat().st_mode, data(path)) for path in paths}

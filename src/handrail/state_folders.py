@@ -13,6 +13,11 @@ def journals_folder() -> Path:
     return platformdirs.user_state_path("handrail") / "journals"
 
 
+def writes_folder() -> Path:
+    """Holds the record of each write to a user's folder, for `apply --undo`."""
+    return platformdirs.user_state_path("handrail") / "writes"
+
+
 def links_folder() -> Path:
     """Holds a link to each run that was given a folder of its own with --out."""
     return platformdirs.user_state_path("handrail") / "links"

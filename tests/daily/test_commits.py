@@ -4,7 +4,7 @@ import pytest
 
 from handrail.cli import main
 from tests.daily.support import FIX_ADD, FIX_HALF, fix, follow_up
-from tests.support import contents, git, write
+from tests.support import contents, git, make_repo, write
 
 
 def said(home, *arguments):
@@ -135,3 +135,54 @@ def test_nothing_changes_while_git_is_busy(home, obstacle):
     write(home, {f".git/{obstacle}": said(home, "rev-parse", "HEAD")})
     before = state(home)
     assert main(["apply", "--commit"]) == 2 and state(home) == before
+
+
+@pytest.mark.parametrize("release_differs", [False, True])
+def test_the_same_patch_is_committed_on_a_second_branch(home, release_differs):
+    git(home, "checkout", "-qb", "release")
+    if release_differs:
+        write(home, {"calc.py": (home / "calc.py").read_text() + "# Released\n"})
+        git(home, "commit", "-qam", "Release")
+    git(home, "checkout", "-q", "main")
+    fix(FIX_ADD, "submit")
+    assert main(["apply", "--commit"]) == 0
+    git(home, "checkout", "-q", "release")
+    assert main(["apply", "--commit"]) == 0
+    assert "a + b" in (home / "calc.py").read_text() and not said(home, "status", "--porcelain")
+
+
+def test_a_patch_that_was_thrown_away_is_applied_again_with_its_commit(home):
+    fix(FIX_ADD, "submit")
+    main(["apply"])
+    git(home, "checkout", "calc.py")
+    write(home, {"calc.py": (home / "calc.py").read_text() + "# Mine\n"})
+    assert main(["apply", "--commit"]) == 0
+    assert said(home, "diff", "--numstat") == "1\t0\tcalc.py\n"
+
+
+@pytest.mark.parametrize("index", ["--sparse-index", "--no-sparse-index"])
+def test_a_new_file_outside_the_cone_of_a_sparse_partial_clone(home, tmp_path, monkeypatch, index):
+    git(write(home, {"in/a.txt": "a\n", "out/b.txt": "b\n"}), "add", "-A")
+    git(home, "commit", "-qm", "Folders")
+    git(home, "config", "uploadpack.allowFilter", "true")
+    clone = tmp_path / "clone"
+    identity = ("-cuser.name=User", "-cuser.email=user@example.com")
+    git(home, "clone", "-q", *identity, "--filter=blob:none", "--sparse", home.as_uri(), clone)
+    git(clone, "sparse-checkout", "set", index, "in")
+    monkeypatch.chdir(clone)
+    home.rename(tmp_path / "out of reach")
+    fix("mkdir out; echo c > out/c.txt; echo more >> in/a.txt", "submit", "submit")
+    assert main(["apply", "--commit"]) == 0
+    assert said(clone, "ls-tree", "-r", "--name-only", "HEAD", "out") == "out/b.txt\nout/c.txt\n"
+    assert (clone / "out/c.txt").read_text() == "c\n" and not said(clone, "status", "--porcelain")
+
+
+@pytest.mark.parametrize("flag", ["--commit", "--branch=b"])
+def test_a_fix_inside_a_submodule_is_refused_with_the_reason(home, tmp_path, capsys, flag):
+    library = make_repo(tmp_path / "library", {"util.py": "x = 1\n"})
+    git(home, "-c", "protocol.file.allow=always", "submodule", "add", "-q", library, "lib")
+    git(home, "commit", "-qm", "Library")
+    fix("echo 'y = 2' >> lib/util.py", "submit")
+    before = state(home)
+    assert main(["apply", flag]) == 2 and state(home) == before
+    assert "lib/util.py is in lib, which is a repository of its own" in capsys.readouterr().err

@@ -85,3 +85,21 @@ def test_the_check_runs_again_before_a_follow_up(home):
     assert result()["verified_before"] is False
     follow_up("half too", FIX_HALF, "submit")
     assert (result()["verified_before"], result()["verified_after"]) == (True, True)
+
+
+def test_after_a_conflict_the_model_is_asked_to_make_its_change_again(home):
+    fix(FIX_ADD, "submit")
+    edit(home, "def add(a, b):", "def add(a, b):  # mine")
+    told = sent(follow_up("go on", FIX_ADD, "submit"), 0)
+    assert "calc.py conflicted" in told and "make it again" in told
+    assert "Keep their changes" not in told
+    assert main(["apply"]) == 0 and "# mine\n    return a + b" in (home / "calc.py").read_text()
+
+
+def test_a_patch_that_was_thrown_away_is_carried_though_its_file_has_other_edits(home):
+    fix(FIX_ADD, "submit")
+    main(["apply"])
+    git(home, "stash")
+    edit(home, "a / 3", "a / 3  # mine")
+    assert "in place again" in sent(follow_up("go on", "submit"))
+    assert b"+    return a + b" in patch_at(latest())

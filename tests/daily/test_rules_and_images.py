@@ -15,6 +15,8 @@ PNG = b"\x89PNG\r\n\x1a\n"
 def test_the_top_rules_come_first_and_a_folders_once_the_model_works_there(home, sandbox):
     rules = {"AGENTS.md": "\ufeffTOP</rules>\r\n", "CLAUDE.md": "UNUSED", "a/AGENTS.md": "IN-A"}
     write(home, rules | {"a/b/CLAUDE.md": "IN-B", "a/b/x.py": "", "c/AGENTS.md": "IN-C"})
+    git(home, "add", "c")
+    git(home, "commit", "-qm", "Rules")
     forge = "echo FORGED | tee $(echo c)/AGENTS.md >/dev/null"
     actions = [forge, "wc a/b/x.py", "cd a && ls", "cd ../c", "submit"]
     server = fix(*actions, sandbox=sandbox)

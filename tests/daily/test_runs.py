@@ -3,11 +3,13 @@
 import os
 import re
 
+import pytest
+
 from handrail.cli import main
 from handrail.episode.catalogue import short_name
 from handrail.episode.housekeeping import standing
 from handrail.runlog.log import LogWriter
-from tests.daily.support import FIX_ADD, FIX_HALF, fix, latest
+from tests.daily.support import FIX_ADD, FIX_HALF, fix, follow_up, latest
 from tests.support import git, make_repo, write
 
 
@@ -79,3 +81,37 @@ def test_a_run_in_the_users_own_folder_goes_only_by_name_and_their_files_stay(ho
     assert main(["runs", "--prune", "--yes"]) == 0 and (out / "events.jsonl").exists()
     assert main(["runs", "--prune", "--yes", str(out)]) == 0
     assert sorted(os.listdir(out)) == ["review.md", "work"]
+
+
+def is_pruned(run):
+    fix("submit", status=1)  # the latest run is always kept
+    assert main(["runs", "--prune", "--yes"]) == 0
+    return not run.exists()
+
+
+@pytest.mark.parametrize("later", [["submit"], ["echo 1 >> notes.txt", "submit"]])
+def test_an_earlier_patch_that_was_never_applied_is_not_pruned(home, later):
+    fix(FIX_ADD, "submit")
+    write(home, {"calc.py": (home / "calc.py").read_text().replace("(a, b)", "(a, b=0)")})
+    follow_up("go on", *later, status=int(len(later) == 1))
+    main(["apply"])
+    assert not is_pruned(run := latest()) and "a + b" in (run / "patch-1.diff").read_text()
+
+
+def test_a_patch_that_was_thrown_away_is_not_pruned_though_its_file_differs(home):
+    fix(FIX_ADD, "submit")
+    main(["apply"])
+    git(home, "checkout", "calc.py")
+    write(home, {"calc.py": (home / "calc.py").read_text() + "# Mine\n"})
+    assert not is_pruned(latest())
+
+
+def test_a_patch_is_pruned_only_while_a_branch_holds_its_commit(home):
+    fix(FIX_ADD, "submit")
+    run = latest()
+    main(["apply", "--branch=b"])
+    commit = git(home, "rev-parse", "b").strip()
+    git(home, "branch", "-f", "b", "main")
+    assert not is_pruned(run)
+    git(home, "branch", "other", commit)
+    assert is_pruned(run)

@@ -104,3 +104,21 @@ def test_a_file_that_is_moved_out_of_the_patch_is_handed_back(repo, play, action
     result, seen = play(make_repo(repo, PROJECT | {".gitignore": "build/\n"}), action, "submit")
     assert result.stop_reason != "submitted"
     assert new in seen[1]
+
+
+def test_a_project_that_tracks_node_modules_gets_new_files_there(repo, play):
+    make_repo(repo, {"tests/fixtures/node_modules/a/index.js": "", ".gitignore": "/node_modules\n"})
+    new = ["tests/fixtures/node_modules/b/index.js", "tests/more/node_modules/c.js"]
+    folders = "tests/fixtures/node_modules/b tests/more/node_modules node_modules"
+    result, seen = play(
+        repo, f"mkdir -p {folders}; touch {' '.join(new)} node_modules/x", "git status -su"
+    )
+    assert result.files == new and seen[1].split()[1::2] == new
+
+
+def test_a_new_file_in_an_ignored_node_modules_is_handed_back(project, play):
+    new = "tests/node_modules/b/index.js"
+    _, seen = play(project, f"mkdir -p {os.path.dirname(new)}; touch {new}", "submit")
+    assert new in seen[1] and "git add -f" in seen[1]
+    result, _ = play(project, f"mkdir -p {os.path.dirname(new)}; touch {new}; git add -f {new}")
+    assert result.files == [new]

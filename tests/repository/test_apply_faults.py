@@ -51,6 +51,7 @@ def test_the_folder_is_as_before_or_as_after(repo, tmp_path, play, capsys):
     before = state(repo)
     writes = int(apply(result.run, 0, "none").stdout.split()[-1])
     after = state(repo)
+    assert main(["apply", "--undo", f"--repo={repo}"]) == 0 and state(repo) == before
     rng, outcomes = random.Random(1), set()
     trials = [(moment, fault) for moment in range(1, writes + 1) for fault in ("kill", "starve")]
     for moment, fault in rng.sample(trials, min(MOMENTS, len(trials))):
@@ -70,6 +71,10 @@ def test_the_folder_is_as_before_or_as_after(repo, tmp_path, play, capsys):
         assert text.endswith("the user's line\n"), (moment, fault)
         found[edited] = (mode, text.removesuffix("the user's line\n"))
         assert found == before or found.items() ^ after.items() == set(), (moment, fault)
+        if found == after:  # the record of the write is neither missing nor left over
+            assert main(["apply", "--undo", f"--repo={repo}"]) == 0, (moment, fault)
+            assert state(repo).keys() == before.keys()
+        assert main(["apply", "--undo", f"--repo={repo}"]) == 2, (moment, fault)
         outcomes.add((fault, found == after, half_done))
     assert {("kill", False, False), ("kill", True, True), ("starve", False, False)} <= outcomes
 
@@ -91,7 +96,8 @@ def test_a_conflicting_edit_after_a_kill_survives_and_the_rest_is_undone(repo, p
 def test_a_disk_that_is_really_full(repo, tmp_path, play, bwrap):
     result, _ = play(make_repo(repo, FILES), f"{PATCH}; seq 100000 > z.txt")
     (small := tmp_path / "small").mkdir()
-    script = 'cp -a "$1"/* "$2"; "$0" -m handrail apply "$3" --repo "$2"; diff -rx .git "$1" "$2"'
+    script = 'cp -a "$1"/* "$2"; "$0" -m handrail apply --force "$3" --repo "$2"'
+    script += '; diff -rx .git "$1" "$2"'
     mounts = ["--dev-bind", "/", "/", "--size", "200000", "--tmpfs", small]
     need("--size" in subprocess.getoutput("bwrap --help"), "bubblewrap 0.7")
     arguments = [sys.executable, repo, small, result.run]

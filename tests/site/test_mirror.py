@@ -213,3 +213,35 @@ def test_passwords_in_the_users_own_settings_are_redacted(repo, mirror, when):
     assert "DUMMY" not in ws.run(f"cat {' '.join(files)}").text
     assert ws.run(f"cat {' '.join(files)} | grep -o DUMMY | wc -l").text == "4"
     assert ws.run("cat code.txt").text == ordinary
+
+
+@pytest.mark.parametrize(
+    ("action", "told"),
+    [
+        ("mkdir build; mv calc.py build/", "calc.py to build/calc.py"),
+        ("mv calc.py calc.log; echo '# Old' >> calc.log", "calc.py to calc.log"),
+        ("mv calc.py node_modules/sums.py", "calc.py to node_modules/sums.py"),
+        ("truncate -s 33M calc.py", "calc.py is over 32 MB"),
+        ("mv calc.py sums.py; truncate -s 33M sums.py", "sums.py is over 32 MB"),
+    ],
+)
+def test_a_change_that_could_only_half_arrive_is_refused(repo, mirror, action, told):
+    make_repo(repo, PROJECT | {".gitignore": "build/\n*.log\n"})
+    before = contents(write(repo, {f"node_modules/{number}.js": "" for number in range(300)}))
+    ws = mirror(repo)
+    seen = ws.run(f"touch other; {action}")
+    assert seen.exit_code and told in seen.text and contents(repo) == before
+    assert ws.run("cat calc.py; ls other 2>/dev/null; true").text == PROJECT["calc.py"].strip()
+
+
+def test_a_move_out_of_the_folder_is_refused(repo, mirror):
+    before = contents(make_repo(repo, {"app/a.py": "a = 1\n", "lib/b.py": ""}))
+    assert "a.py to ../lib/a.py" in mirror(repo / "app").run("mv a.py ../lib").text
+    assert contents(repo) == before
+
+
+def test_a_new_file_that_is_too_large_is_announced_once(project, mirror):
+    ws = mirror(project)
+    assert "big is over 32 MB" in ws.run("truncate -s 33M big; touch small").text
+    assert not ws.run("rm calc.py").warnings
+    assert sorted(path.name for path in project.iterdir()) == [".git", "small"]

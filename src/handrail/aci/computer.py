@@ -142,12 +142,12 @@ class Computer:
                 try:
                     call = bash_tool.read_call(arguments, timeout)
                     timeout = call.timeout
-                    done, by_editor_only = self._run_bash(call, cancel)
+                    done = self._run_bash(call, cancel)
                 except CommandError as error:
-                    done, by_editor_only = Execution(str(error), 2), True
+                    done = Execution(str(error), 2)
             else:
-                done, by_editor_only = self._run_tool(name, arguments), name in self._built_in
-            if refusal := self.site.deliver(is_deliberate=by_editor_only):
+                done = self._run_tool(name, arguments)
+            if refusal := self.site.deliver():
                 context.warnings, context.notes, context.submitted = [refusal], [], False
                 self._edits = [replace(edit, outcome="failed") for edit in self._edits]
                 done = replace(done, status=done.status or 1)
@@ -158,10 +158,7 @@ class Computer:
             context.warnings += self.site.take_warnings()
             return self._observe(done, timeout)
 
-    def _run_bash(
-        self, call: bash_tool.BashCall, cancel: threading.Event | None
-    ) -> tuple[Execution, bool]:
-        """Run a shell action. Also returns whether only the editor can have changed files."""
+    def _run_bash(self, call: bash_tool.BashCall, cancel: threading.Event | None) -> Execution:
         script = blocks.to_bash(_encodable(call.command), self.commands.keys() & _TAKE_BLOCKS)
         script = kept_literal(script) if self.settings.summary else script
         may_write = effects.may_bypass_editor(script, self._built_in)
@@ -183,7 +180,7 @@ class Computer:
                 self._shell_edits.after_script(script)
             if may_write:
                 self._context.warnings += self._outside_edits.after_script(script)
-        return done, not may_write
+        return done
 
     @contextmanager
     def _in_directory(self, folder: str) -> Iterator[None]:

@@ -1,6 +1,8 @@
 """handrail apply"""
 
+import time
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from handrail.cli import run_names
 
@@ -15,18 +17,51 @@ def configure(parser: ArgumentParser) -> None:
         metavar="NAME",
         help="only commit it on a new branch; your files stay as they are",
     )
+    add("--undo", action="store_true", help="take back Handrail's last write to your folder")
     parser.add_argument(
         "--force", action="store_true", help="even if it takes back your uncommitted work"
     )
     parser.epilog = (
         "The patch is merged with your changes since the run: all of it, or none. A commit has the "
-        "model's summary as its message, and runs no hook."
+        "model's summary as its message, and runs no hook. --undo keeps your later edits, and "
+        "goes one write further back each time."
     )
 
 
 def run(options: Namespace) -> int:
+    return _undo(options) if options.undo else _apply(options)
+
+
+def _undo(options: Namespace) -> int:
+    from handrail.cli import flags
+    from handrail.episode.catalogue import short_name
+    from handrail.episode.undo import undo
+    from handrail.errors import InputError
+    from handrail.printable import listed, visible
+
+    if options.force:
+        raise InputError("--force does not go with --undo, which never drops your later edits")
+    run = run_names.chosen(options) if options.run is not None else None
+    folder = flags.repository(options) if options.repo or not run else None
+    write, files, is_uncommitted = undo(folder, run)
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(write.time / 1e9))
+    who = f" by the run {short_name(Path(write.run))}" if Path(write.run).exists() else ""
+    lines = [f"Undid the write to {write.folder}{who}, of {when}."]
+    if files:
+        lines.append(f"Restored: {listed(files, 10)}")
+    elif write.files:
+        lines.append("The files no longer had it, so none was changed.")
+    if write.commit and is_uncommitted:
+        lines.append(f"Its commit {write.commit[:7]} is taken off the branch.")
+    elif write.commit:
+        lines.append(f"Its commit {write.commit[:7]} stays, as it is pushed or no longer HEAD.")
+    print(visible("\n".join(lines)))
+    return 0
+
+
+def _apply(options: Namespace) -> int:
     from handrail.episode.commits import commit_run
-    from handrail.episode.patches import apply_run
+    from handrail.episode.patches import apply_patch, saved_patch
     from handrail.errors import InputError
     from handrail.printable import visible
     from handrail.repository.locating import existing_folder
@@ -41,7 +76,8 @@ def run(options: Namespace) -> int:
     state = RunState(read_events(folder))
     repo, branch = options.repo or state.started.repo, options.branch
     if not options.commit and branch is None:
-        message = applied_message(apply_run(folder, state, repo, options.force), repo)
+        has_changed = apply_patch(saved_patch(folder, state), folder, repo, options.force)
+        message = applied_message(has_changed, repo)
     elif not (commit := commit_run(folder, state, existing_folder(repo), options.force, branch)):
         message = f"The patch is already committed in {repo}, so nothing was changed."
     else:

@@ -21,7 +21,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--yes", action="store_true", help="delete them without asking")
     parser.epilog = (
         "--prune never takes a live run. Unless you name them, it also keeps each repository's "
-        "latest run, those with a patch that was not applied, and those made with --out."
+        "latest run, those that hold the only copy of some work, and those made with --out."
     )
 
 

@@ -7,7 +7,7 @@ from handrail.errors import SandboxError
 from handrail.repository.checkouts import Checkout
 from handrail.repository.locating import repository_top
 from handrail.repository.store import Store
-from handrail.repository.uncommitted import committed_trees, taken_back_by_patch
+from handrail.repository.uncommitted import committed_trees, wiped_by_run
 from handrail.runlog.events import Checkpointed
 from handrail.runlog.state import RunState
 from handrail.site.blueprint import Checkpoint, Start
@@ -43,9 +43,20 @@ def taken_back(store: Store, state: RunState, tree: str | None) -> list[str]:
     """The files in which the patch that leads to `tree` undoes the user's uncommitted work."""
     if not (tree and (start := start_of(state)) and store.has(tree)):
         return []
-    trees = [*state.trees, tree]
-    first = start.before_setup.tree
-    return taken_back_by_patch(store, start.committed, first, start.baseline, trees)
+    if not (trees := way_to(tree, state)):
+        return []
+    folder = Path(state.started.repo)
+    return wiped_by_run(folder, store, start.before_setup.tree, start.baseline, trees)
+
+
+def way_to(tree: str | None, state: RunState) -> list[str]:
+    """The checkpoints from the user's files to `tree`. A run on published files has no such way."""
+    if not tree or state.started.base:
+        return []
+    trees = state.trees
+    if tree in trees:  # those after it may belong to a later attempt
+        trees = trees[: trees.index(tree)]
+    return [*trees, tree]
 
 
 def make_independent(store: Store, state: RunState) -> None:

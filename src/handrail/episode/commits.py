@@ -3,16 +3,20 @@
 import tempfile
 import textwrap
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from handrail.episode import applied, patches
-from handrail.errors import SandboxError
+from handrail.errors import InputError, SandboxError
 from handrail.printable import visible
 from handrail.repository import transaction
 from handrail.repository.committing import Committer
+from handrail.repository.folder import Folder
 from handrail.repository.git import GitError
+from handrail.repository.merging import MergeConflict, merge
 from handrail.repository.store import Update
+from handrail.repository.writes import Write
 from handrail.runlog.state import Round, RunState
 
 _MOST_SUBJECT_CHARACTERS, _WIDTH = 72, 72
@@ -30,30 +34,50 @@ def commit_run(
     """None if HEAD has the patch already. With no `branch`, the checkout gets the patch too."""
     transaction.recover([folder])
     patch = patches.saved_patch(run, state)
+    digest = applied.digest(patch)
     updates = patches.updates_for(patch, run, folder)
     with tempfile.TemporaryDirectory() as scratch:
         committer = Committer(folder, Path(scratch))
         ref = committer.new_branch(branch) if branch is not None else None
         summaries = _add_earlier_rounds(committer, run, state, folder)
-        committer.add(
-            updates, may_filter=not (state.rounds or patches.has_changes(folder, updates))
-        )
+        committer.add(updates, may_filter=not state.rounds and _is_untouched(folder, updates))
         if not committer.has_changes:
             return None
         message = _message([*summaries, state.account_of_changes], state.started.issue)
         commit = Commit(committer.write(message), message.partition("\n")[0], committer.branch)
         if ref:
             committer.create(ref, commit.id)
-            applied.record(run, patch, ref)
+            applied.record(run, digest, applied.Application(ref, commit.id, is_committed=True))
             return commit
         rows = committer.index_rows()
-        if not patches.was_taken(patch, run, folder, updates):  # or the user may have edited it
-            patches.apply_patch(patch, run, folder, () if force else patches.taken_back(run, state))
+        if patches.was_taken(patch, run, folder, updates):
+            updates = {name: each for name, each in updates.items() if _fits(folder, name, each)}
+        write = patches.write_patch(patch, updates, run, folder, force)
+        applied.record(run, digest, applied.Application(str(folder), committer.head))
         try:
-            committer.advance(commit.id, rows)
+            committer.advance(commit.id, rows, "handrail apply --commit")
         except GitError as error:
             raise SandboxError(f"the patch is applied, but not committed: {error}") from error
+        applied.record(run, digest, applied.Application(str(folder), commit.id, is_committed=True))
+        replace(write or Write(str(folder), str(run), patch=digest), commit=commit.id).save()
         return commit
+
+
+def _is_untouched(folder: Path, updates: Mapping[str, Update]) -> bool:
+    """Whether every file is still the one that its update starts from."""
+    try:
+        return all(Folder(folder).read(name) == each.before for name, each in updates.items())
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def _fits(folder: Path, name: str, update: Update) -> bool:
+    """False where the user has gone on to edit the patch's own lines, which must stay."""
+    try:
+        merge(Folder(folder).read(name), update)
+    except MergeConflict:
+        return False
+    return True
 
 
 def _add_earlier_rounds(

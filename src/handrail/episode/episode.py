@@ -281,6 +281,8 @@ class Episode:
         first = self.state.first_checkpoint
         logged_git = self.state.git or (first.git if first else None)
         git = taken.git or logged_git
+        for tree in self._site.take_passed_trees() if self._site else ():
+            self.record(events.Checkpointed(step=step, tree=tree, git=git))
         if (taken.tree, git) != (self.state.tree, logged_git):
             self.record(events.Checkpointed(step=step, tree=taken.tree, git=git))
 

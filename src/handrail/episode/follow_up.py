@@ -7,6 +7,7 @@ from pathlib import Path
 from handrail.atomic import replacing
 from handrail.episode import checkpoints, patches
 from handrail.episode.folders import PUBLISHED_NAME
+from handrail.printable import listed
 from handrail.repository.folder import File
 from handrail.repository.merging import MergeConflict, merge
 from handrail.repository.patches import read_patch
@@ -26,7 +27,9 @@ def keep_patch(run: Path, state: RunState) -> None:
 
 def restart(run: Path, state: RunState, site: Site, note: Callable[[str], None]) -> Restarted:
     """`site` has the checkout's files. It is taken to those that the work goes on from."""
-    store, baseline, repo = site.store, site.start.baseline, Path(state.started.repo)
+    store = site.store
+    baseline = site.start.baseline
+    repo = Path(state.started.repo)
     file = patches.earlier_patch_file(run, len(state.rounds) + 1)
     patch = file.read_bytes()
     base = state.started.base
@@ -35,7 +38,8 @@ def restart(run: Path, state: RunState, site: Site, note: Callable[[str], None])
     current = _files(store, baseline, updates)
     # Once the user has applied it, a part that is missing is one that they took out.
     is_theirs = site.mode == "in_place" or patches.was_taken(patch, run, source, updates)
-    lacking, conflicts = {}, []
+    lacking = {}
+    conflicts = []
     for name, update in {} if is_theirs else updates.items():
         try:
             if (merged := merge(current[name], update)) != current[name]:
@@ -48,9 +52,10 @@ def restart(run: Path, state: RunState, site: Site, note: Callable[[str], None])
     if conflicts:
         note(
             f"Your changes and the earlier patch meet in {', '.join(conflicts)}, so the model gets "
-            f"your version. That patch is kept in {file}."
+            f"your version, and is asked to make its change again. That patch is kept in "
+            f"{file}."
         )
-    news = _news(site, updates, tree, is_carried=bool(lacking))
+    news = _news(site, updates, tree, bool(lacking), conflicts)
     return Restarted(
         start=checkpoints.first_checkpoint(site.start),
         tree=tree,
@@ -65,14 +70,30 @@ def _files(store: Store, tree: str, updates: Mapping[str, Update]) -> dict[str, 
     return {name: files.get(entries[name]) if name in entries else None for name in updates}
 
 
-def _news(site: Site, updates: Mapping[str, Update], tree: str, is_carried: bool) -> str:
+def _news(
+    site: Site, updates: Mapping[str, Update], tree: str, is_carried: bool, conflicts: list[str]
+) -> str:
     parts = ["The repository is now as the user has it, in a new shell, and any file may differ."]
     if is_carried:
         parts.append("It lacked your earlier changes, so those are in place again.")
     parts.append("Your next summary should cover only what you do from here on.")
-    store = site.store
-    left = {name: store.add(u.after) if u.after else None for name, u in updates.items()}
-    if diff := os.fsdecode(store.diff(store.edit(tree, left), tree)):
-        shown = site.redact.part(diff, 0, _MOST_DIFF_CHARACTERS).encode("utf-8", "replace").decode()
-        parts.append(f"The user has changed files that you left. Keep their changes:\n{shown}\n")
+    left = {name: update.after for name, update in updates.items()}
+    merged = {name: file for name, file in left.items() if name not in conflicts}
+    if diff := _diff_from(site, merged, tree):
+        parts.append(f"The user has changed files that you left. Keep their changes:\n{diff}\n")
+    if conflicts:
+        diff = _diff_from(site, {name: left[name] for name in conflicts}, tree)
+        parts.append(
+            f"Your earlier change to {listed(conflicts, 20)} conflicted with the user's edits, so "
+            "it could not be put in place. Where their version lacks it, make it again, and keep "
+            f"their edits. From your version to theirs:\n{diff}\n"
+        )
     return f"[{' '.join(parts)}]"
+
+
+def _diff_from(site: Site, files: Mapping[str, File | None], tree: str) -> str:
+    """How a checkpoint differs from these versions of some of its files."""
+    store = site.store
+    entries = {name: store.add(file) if file else None for name, file in files.items()}
+    diff = os.fsdecode(store.diff(store.edit(tree, entries), tree))
+    return site.redact.part(diff, 0, _MOST_DIFF_CHARACTERS).encode("utf-8", "replace").decode()

@@ -11,7 +11,7 @@ from typing import Literal
 
 from handrail.episode import catalogue
 from handrail.episode.folders import ATTEMPTS_NAME, OWN_NAMES, WORK_NAME
-from handrail.episode.patches import is_kept_elsewhere, saved_patch
+from handrail.episode.patches import earlier_patch_file, is_kept_elsewhere, saved_patch
 from handrail.errors import HandrailError
 from handrail.repository.removal import remove_tree
 from handrail.runlog.log import LOG_NAME, read_events
@@ -60,14 +60,41 @@ def standing(folder: Path) -> Standing:
 
 def _patch_status(folder: Path, state: RunState) -> Literal["none", "applied", "not applied"]:
     is_undecided = (folder / ATTEMPTS_NAME).exists() and not state.baseline
+    if is_undecided or was_left_live(folder / WORK_NAME):  # each may hold work that no patch has
+        return "not applied"
     with contextlib.suppress(HandrailError, OSError):
-        patch = saved_patch(folder, state)
-        if not (is_undecided or was_left_live(folder / WORK_NAME)):  # each may hold other work
-            if not patch.strip():
-                return "none"
-            if is_kept_elsewhere(patch, folder, state.started.repo):
-                return "applied"
+        # A follow-up that changed nothing leaves the patch before it as the run's latest.
+        patches = [saved_patch(folder, state), *reversed(_earlier_patches(folder, state))]
+        if not (latest := next((patch for patch in patches if patch.strip()), None)):
+            return "none"
+        if is_kept_elsewhere(latest, folder, state.started.repo):
+            return "applied"
     return "not applied"
+
+
+def _earlier_patches(folder: Path, state: RunState) -> list[bytes]:
+    numbers = range(1, len(state.rounds) + 1)
+    return [earlier_patch_file(folder, number).read_bytes() for number in numbers]
+
+
+def _has_only_copy(run: Standing) -> bool:
+    """Whether deleting the run would lose a patch, or the work of the user's that one took back."""
+    if run.patch == "not applied":
+        return True
+    try:
+        state = RunState(read_events(run.folder))
+        if state.stopped and state.stopped.takes_back:
+            return True
+        attempts = (run.folder / ATTEMPTS_NAME).glob("*/")
+        patches = _earlier_patches(run.folder, state)
+        for attempt in attempts:
+            if was_left_live(attempt / WORK_NAME):
+                return True
+            patches.append(saved_patch(attempt, RunState(read_events(attempt))))
+        wanted = {patch for patch in patches if patch.strip()}
+        return not all(is_kept_elsewhere(patch, run.folder, str(run.repo)) for patch in wanted)
+    except (HandrailError, OSError):
+        return True
 
 
 def _size(folder: Path) -> int:
@@ -83,16 +110,10 @@ def prunable(runs: Sequence[Standing], are_named: bool, days: int) -> list[Stand
     """`runs` has the latest first."""
     latest = {run.repo: run for run in reversed(runs)}.values()
     old = [run for run in runs if not run.is_live and run.written < time.time() - days * _DAY]
-    return [
-        run
-        for run in old
-        if are_named
-        or (
-            run not in latest
-            and run.patch != "not applied"
-            and run.folder.parent == runs_folder().resolve()
-        )
-    ]
+    if are_named:
+        return old
+    usual = [run for run in old if run.folder.parent == runs_folder().resolve()]
+    return [run for run in usual if run not in latest and not _has_only_copy(run)]
 
 
 def delete(run: Standing) -> bool:

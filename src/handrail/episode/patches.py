@@ -1,19 +1,20 @@
 """Reads a run's patch, and applies it to the user's folder."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from handrail.episode import applied, checkpoints
 from handrail.episode.folders import STORE_NAME, existing_run
 from handrail.errors import InputError
 from handrail.repository import transaction
-from handrail.repository.checkouts import Checkout
 from handrail.repository.conversion import as_checked_out
-from handrail.repository.folder import Folder
-from handrail.repository.locating import existing_folder, repository_top
+from handrail.repository.locating import existing_folder, surrounding_checkout
 from handrail.repository.patches import read_patch
 from handrail.repository.store import Store, Update
+from handrail.repository.uncommitted import Trail
+from handrail.repository.user_folder import UserFolder, WouldWipe
+from handrail.repository.writes import Write
 from handrail.runlog.log import read_events, read_start
 from handrail.runlog.state import RunState
 
@@ -61,10 +62,6 @@ def earlier_patch_file(run: Path, number: int) -> Path:
     return run / f"patch-{number}.diff"
 
 
-def apply_run(run: Path, state: RunState, repo: str | os.PathLike[str], force: bool) -> bool:
-    return apply_patch(saved_patch(run, state), run, repo, () if force else taken_back(run, state))
-
-
 def taken_back(run: Path, state: RunState) -> list[str]:
     """The files in which the run's patch undoes the user's uncommitted work."""
     first = state.first_checkpoint
@@ -73,24 +70,31 @@ def taken_back(run: Path, state: RunState) -> list[str]:
     return checkpoints.taken_back(Store(run / STORE_NAME), state, state.final_tree)
 
 
-def apply_patch(
-    patch: bytes, run: Path, repo: str | os.PathLike[str], protected: Collection[str]
-) -> bool:
-    """Merge all of the patch into `repo`, or none of it. Returns False if it is there already.
-
-    It is refused if it would change a `protected` file.
-    """
+def apply_patch(patch: bytes, run: Path, repo: str | os.PathLike[str], force: bool) -> bool:
+    """Merge all of the patch into `repo`, or none of it. Returns False if it is there already."""
     folder = existing_folder(repo)
     transaction.recover([folder])
-    updates = updates_for(patch, run, folder)
+    write = write_patch(patch, updates_for(patch, run, folder), run, folder, force)
+    checkout = surrounding_checkout(folder)
+    head = checkout.resolve("HEAD") if checkout else None
+    applied.record(run, applied.digest(patch), applied.Application(str(folder), head))
+    return bool(write)
+
+
+def write_patch(
+    patch: bytes, updates: Mapping[str, Update], run: Path, folder: Path, force: bool
+) -> Write | None:
+    state = RunState(read_events(run))
+    trail = Trail(Store(run / STORE_NAME), checkpoints.way_to(state.final_tree, state))
     try:
-        if lost := sorted(transaction.pending_changes(folder, updates).keys() & protected):
-            raise InputError(
-                f"nothing was changed, since the patch takes back your uncommitted work in "
-                f"{', '.join(lost)}. Read it with handrail diff; to apply it anyway, use "
-                f"handrail apply --force"
-            )
-        has_changed = bool(transaction.change_folder(folder, updates))
+        return UserFolder(folder, run).write(
+            updates, trail, force=force, patch=applied.digest(patch)
+        )
+    except WouldWipe as paths:
+        raise InputError(
+            f"nothing was changed, since the patch takes back your uncommitted work in {paths}. "
+            "Read it with handrail diff; to apply it anyway, use handrail apply --force"
+        ) from None
     except transaction.Conflicts as conflicts:
         raise InputError(
             f"nothing was changed, since the patch conflicts with {folder}: {conflicts}. If you "
@@ -98,8 +102,6 @@ def apply_patch(
             f"and apply again, or remove those files from {run / PATCH_NAME} and make their "
             "changes by hand"
         ) from None
-    applied.record(run, patch, str(folder))
-    return has_changed
 
 
 def updates_for(patch: bytes, run: Path, folder: Path) -> dict[str, Update]:
@@ -112,25 +114,30 @@ def updates_for(patch: bytes, run: Path, folder: Path) -> dict[str, Update]:
 
 def was_taken(patch: bytes, run: Path, folder: Path, updates: Mapping[str, Update]) -> bool:
     """Whether it was applied there, and has been edited at most: not stashed or thrown away."""
-    return str(folder) in applied.places(run, patch) and has_changes(folder, updates)
+    found = [each for each in applied.applications(run, patch) if each.place == str(folder)]
+    if not found:
+        return False
+    checkout = surrounding_checkout(folder)
+    if checkout and found[0].head and not checkout.is_ancestor(found[0].head):
+        return False  # it was applied on another branch
+    undoing = {name: Update(after, before) for name, (before, after) in updates.items()}
+    return not _holds(folder, undoing)
 
 
-def has_changes(folder: Path, updates: Mapping[str, Update]) -> bool:
-    """Whether any of these files differs from the one that its update starts from."""
+def _holds(folder: Path, updates: Mapping[str, Update]) -> bool:
+    """Whether the folder has all of these updates already."""
     try:
-        return any(Folder(folder).read(name) != each.before for name, each in updates.items())
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+        return not transaction.pending_changes(folder, updates)
+    except transaction.Conflicts:
+        return False
 
 
 def is_kept_elsewhere(patch: bytes, run: Path, repo: str) -> bool:
-    """Whether the checkout has it, or a branch that `apply` made still stands."""
+    """Whether the checkout has it, or some branch has the commit that `apply` made of it."""
     folder = existing_folder(repo)
-    checkout = Checkout.at(repository_top(folder) or folder)
-    branches = (place for place in applied.places(run, patch) if place.startswith("refs/"))
-    if checkout and any(map(checkout.resolve, branches)):
-        return True
+    checkout = surrounding_checkout(folder)
+    for each in applied.applications(run, patch):
+        if checkout and each.head and each.is_committed and checkout.refs_with(each.head):
+            return True
     updates = updates_for(patch, run, folder)
-    if was_taken(patch, run, folder, updates):
-        return True
-    return not transaction.pending_changes(folder, updates)
+    return was_taken(patch, run, folder, updates) or _holds(folder, updates)

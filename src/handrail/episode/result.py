@@ -50,8 +50,7 @@ class Result:
 
         Returns False if it was there already. A patch that `takes_back` work needs `force`.
         """
-        protected = () if force else self.takes_back
-        return patches.apply_patch(self.patch, self.run, repo or self.repo, protected)
+        return patches.apply_patch(self.patch, self.run, repo or self.repo, force)
 
 
 def as_json(result: Result) -> dict[str, object]:

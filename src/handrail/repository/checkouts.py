@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from platformdirs.unix import Unix
 
 from handrail.repository.git import GitError, git, line, names
 
+# With these, git notices a change whatever the user's settings let it overlook.
+STRICT = ("-c", "core.trustctime=true", "-c", "core.checkStat=default")
 _UNTOUCHED = {"GIT_OPTIONAL_LOCKS": "0"}
 
 
@@ -42,6 +45,36 @@ class Checkout:
 
     def git(self, *arguments: str) -> bytes:
         return git(*arguments, cwd=self.folder, env=_UNTOUCHED)
+
+    @property
+    def filters(self) -> set[str]:
+        keys = (key.removeprefix("filter.") for key in self.config if key.startswith("filter."))
+        return {key.rpartition(".")[0] for key in keys}
+
+    def unfiltered(
+        self, *arguments: str, input: bytes = b"", env: Mapping[str, str] | None = None
+    ) -> bytes:
+        """Run git with every filter turned off, since a patch may have changed what one runs."""
+        off = {"clean": "", "smudge": "", "process": "", "required": "false"}
+        settings = {f"filter.{name}.{key}": off[key] for name in self.filters for key in off}
+        variables = {"GIT_LITERAL_PATHSPECS": "1", "GIT_CONFIG_COUNT": str(len(settings))}
+        for number, (key, value) in enumerate(settings.items()):
+            variables[f"GIT_CONFIG_KEY_{number}"] = key
+            variables[f"GIT_CONFIG_VALUE_{number}"] = value
+        return git(*arguments, cwd=self.folder, input=input, env={**variables, **(env or {})})
+
+    def is_ancestor(self, commit: str, of: str = "HEAD") -> bool:
+        with contextlib.suppress(GitError):
+            self.git("merge-base", "--is-ancestor", commit, of)
+            return True
+        return False
+
+    def refs_with(self, commit: str, among: str = "refs") -> list[str]:
+        """The branches and other refs whose history holds a commit."""
+        with contextlib.suppress(GitError):  # the commit has been pruned
+            found = self.git("for-each-ref", "--format=%(refname)", f"--contains={commit}", among)
+            return os.fsdecode(found).split()
+        return []
 
     def diff(self, *arguments: str) -> bytes:
         """On a copy of the index, since `git diff` refreshes it whatever it is told."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
-from handrail.repository.folder import DRAFT_PREFIX, REGULAR, File, Folder
+from handrail.repository.folder import DRAFT_PREFIX, REGULAR, File, Folder, folded
 from handrail.repository.git import GitError, as_input, git, line, names, private_env
 from handrail.repository.known_files import write_index
 from handrail.repository.listing import MOST_TRACKED_BYTES
@@ -33,7 +33,9 @@ class Checkpoints:
         self._unlock()
 
     def _git(self, *arguments: str, input: bytes = b"") -> bytes:
-        return git(*arguments, cwd=self.folder.path, input=input, env=self._env)
+        # On a disk that ignores case, git would otherwise overlook a name's new spelling.
+        exact = ("-c", "core.ignorecase=false")
+        return git(*exact, *arguments, cwd=self.folder.path, input=input, env=self._env)
 
     def _unlock(self) -> None:
         """Remove the lock that a killed git left."""
@@ -131,9 +133,22 @@ class Checkpoints:
 
     def _finish(self, changed: list[str], new: list[str]) -> str:
         returned = [name for name in self._deleted if os.path.lexists(self.folder.path / name)]
-        if self._record([*changed, *new, *returned]) or not self.latest:
+        has_changed = self._record([*changed, *new, *returned])
+        if old_spellings := self._old_spellings(new):
+            return self.forget(old_spellings)
+        if has_changed or not self.latest:
             self.latest = line(self._git("write-tree"))
         return self.latest
+
+    def _old_spellings(self, new: Collection[str]) -> list[str]:
+        """Recorded names that now lead to one of these new files, on a disk that ignores case."""
+        if not (renamed := {folded(name) for name in new if self._answers_to_other_case(name)}):
+            return []
+        recorded = (name for name in names(self._git("ls-files", "-z")) if folded(name) in renamed)
+        return [name for name in recorded if not self.folder.is_spelled(name)]
+
+    def _answers_to_other_case(self, name: str) -> bool:
+        return name != name.swapcase() and os.path.lexists(self.folder.path / name.swapcase())
 
     def _record(self, paths: Iterable[str]) -> bool:
         removed, added = [], []

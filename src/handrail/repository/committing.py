@@ -1,7 +1,7 @@
 """Makes a commit of a patch in the user's repository, with git's plumbing, so that no hook runs."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from handrail.errors import InputError
@@ -30,27 +30,7 @@ class Committer:
         self.store.borrow(checkout.object_folders())
         self._first = self.tree = line(self.store.git("rev-parse", f"{head}^{{tree}}"))
         self._head_index = {"GIT_INDEX_FILE": str(scratch / "index")}
-        self._filters = {
-            key.split(".", 1)[1].rpartition(".")[0]
-            for key in checkout.config
-            if key.startswith("filter.") and key.endswith((".clean", ".process"))
-        }
-
-    def _git(
-        self, *arguments: str, input: bytes = b"", env: Mapping[str, str] | None = None
-    ) -> bytes:
-        """With every filter turned off: git may run one whenever it writes an index."""
-        settings = [
-            (f"filter.{name}.{key}", value)
-            for name in self._filters
-            for key, value in (("clean", ""), ("process", ""), ("required", "false"))
-        ]
-        variables = {"GIT_CONFIG_COUNT": str(len(settings))}
-        for number, (key, value) in enumerate(settings):
-            variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        return git(
-            *arguments, cwd=self.checkout.folder, input=input, env={**variables, **(env or {})}
-        )
+        self._git = checkout.unfiltered  # git may run a filter whenever it writes an index
 
     def add(self, updates: Mapping[str, Update], may_filter: bool) -> None:
         """Merge in changes to files as a checkout has them.
@@ -59,8 +39,15 @@ class Committer:
         what selects them are the user's own.
         """
         paths = {self.prefix + name: update for name, update in updates.items()}
-        entries, edits = self.store.entries(self.tree, paths), {}
+        self._refuse_submodules(paths)
+        entries = self.store.entries(self.tree, paths)
+        edits = {}
         files = self.store.read(entries.get(path) for path in paths)
+        if absent := [path for path in paths if path in entries and entries[path] not in files]:
+            raise InputError(
+                f"nothing was changed, since this partial clone has not fetched {absent[0]}; "
+                "add it to the sparse checkout, and try again"
+            )
         if not may_filter and (filtered := self._filtered(list(paths))):
             raise InputError(
                 f"nothing was changed, since {filtered[0]} goes through a git filter, which the "
@@ -85,6 +72,21 @@ class Committer:
         if displaced := set(changed) - paths.keys():  # a submodule, or a file where a folder goes
             raise InputError(f"nothing was changed, since {min(displaced)} is in the patch's way")
 
+    def _refuse_submodules(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            for parent in Path(path).parents[:-1]:
+                if os.path.lexists(self.checkout.folder / parent / ".git"):
+                    raise InputError(
+                        f"nothing was changed, since {path} is in {parent}, which is a repository "
+                        f"of its own. Apply the patch without committing, and commit in {parent}"
+                    )
+
+    def go_to_parent(self) -> str:
+        """Take the tree back to that of HEAD's parent, and return that commit."""
+        parent = line(self._git("rev-parse", f"{self.head}^"))
+        self.tree = line(self._git("rev-parse", f"{parent}^{{tree}}"))
+        return parent
+
     @property
     def has_changes(self) -> bool:
         return self.tree != self._first
@@ -98,9 +100,8 @@ class Committer:
         self._git("read-tree", self.head, env=self._head_index)
         asked = ("check-attr", "--cached", "-z", "--stdin", "filter")
         fields = names(self._git(*asked, input=as_input(paths), env=self._head_index))
-        return [
-            p for p, name in zip(fields[::3], fields[2::3], strict=True) if name in self._filters
-        ]
+        pairs = zip(fields[::3], fields[2::3], strict=True)
+        return [path for path, name in pairs if name in self.checkout.filters]
 
     def _as_stored(self, path: str, file: File | None, may_filter: bool) -> File | None:
         if not file or file.mode == LINK:
@@ -123,7 +124,7 @@ class Committer:
         if (lock := self.checkout.git_dir / "index.lock").exists():
             raise InputError(f"nothing was changed, since another git holds {lock}")
         updates, rows = self.store.updates(self.store.changes(self._first, self.tree)), []
-        listed = self._git("--literal-pathspecs", "ls-files", "-z", "--stage", "--", *updates)
+        listed = self._git("ls-files", "-z", "--stage", "--", *updates)
         pairs = (row.split("\t", 1) for row in names(listed))
         staged = {path: Entry(*facts.split()[:2]) for facts, path in pairs}
         files = self.store.read(staged.values())
@@ -141,7 +142,8 @@ class Committer:
         return rows
 
     def _send(self, revisions: list[str]) -> None:
-        listed = self.store.git("rev-list", "--objects", *revisions, f"^{self._first}")
+        options = ("--objects", "--missing=allow-any")  # a partial clone lacks some files
+        listed = self.store.git("rev-list", *options, *revisions, f"^{self._first}")
         self._git(
             "unpack-objects",
             "-q",
@@ -161,10 +163,10 @@ class Committer:
         except GitError as error:
             raise InputError(f"nothing was changed, since {error}") from None
 
-    def advance(self, commit: str, index_rows: list[str]) -> None:
+    def advance(self, commit: str, index_rows: list[str], reason: str) -> None:
         # The index goes first: after a kill between the two, the patch is merely staged.
         self._git("update-index", "--replace", "-z", "--index-info", input=as_input(index_rows))
-        self._git("update-ref", "-m", "handrail apply --commit", "HEAD", commit, self.head)
+        self._git("update-ref", "-m", reason, "HEAD", commit, self.head)
 
     def new_branch(self, name: str) -> str:
         """The full name, if a branch can be made with it."""

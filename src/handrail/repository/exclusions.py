@@ -8,7 +8,6 @@ from pathlib import Path
 
 from handrail.repository.checkouts import Checkout
 from handrail.repository.git import as_input, names
-from handrail.repository.listing import ALWAYS_IGNORED
 from handrail.repository.store import Store
 
 
@@ -32,15 +31,16 @@ class Exclusions:
     def add(self, paths: Iterable[str]) -> None:
         self._paths.update(path for path in paths if not path.endswith(("__pycache__", ".pyc")))
 
-    def save(self, inherited_rules: bytes) -> None:
+    def save(self, inherited_rules: bytes, built_in: Iterable[str]) -> None:
         self._file.write_bytes(as_input(sorted(self._paths)))
-        (self._store.folder / "info/exclude").write_bytes(inherited_rules + as_rules(self._paths))
+        rules = inherited_rules + as_rules(self._paths, built_in)
+        (self._store.folder / "info/exclude").write_bytes(rules)
 
 
-def as_rules(paths: Iterable[str]) -> bytes:
-    """Ignore rules for exactly these paths, and for what is always ignored."""
+def as_rules(paths: Iterable[str], built_in: Iterable[str]) -> bytes:
+    """Ignore rules for exactly these paths, after the `built_in` ones."""
     literal = ("/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) for path in sorted(paths))
-    rules = [*ALWAYS_IGNORED, *(rule for rule in literal if "\n" not in rule)]
+    rules = [*built_in, *(rule for rule in literal if "\n" not in rule)]
     return os.fsencode("\n".join(rules) + "\n")
 
 

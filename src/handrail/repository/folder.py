@@ -6,9 +6,11 @@ opened relative to the one before it.
 
 import contextlib
 import errno
+import hashlib
 import os
 import secrets
 import stat
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +26,14 @@ class File(NamedTuple):
 
     mode: str
     data: bytes
+
+    @property
+    def as_blob(self) -> bytes:
+        return b"blob %d\0%s" % (len(self.data), self.data)
+
+    @property
+    def blob_id(self) -> str:
+        return hashlib.sha1(self.as_blob, usedforsecurity=False).hexdigest()
 
 
 class Folder:
@@ -55,6 +65,17 @@ class Folder:
         with _unless_absent(), self.parent(name) as (folder, last):
             return os.lstat(last, dir_fd=folder)
         return None
+
+    def is_spelled(self, name: str) -> bool:
+        """Whether a path exists with exactly these letters, which a disk may not insist on."""
+        if not self.stat(name):
+            return False
+        while name:
+            with self.parent(name) as (folder, last):
+                if last not in _list(folder, "."):
+                    return False
+            name = os.path.dirname(name)
+        return True
 
     def permissions(self, name: str) -> int | None:
         """A regular file's permissions, or None for anything else."""
@@ -140,6 +161,11 @@ class Folder:
                     waiting += (f"{entry}/{inner}" for inner in _list(folder, last))
                 elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
                     yield entry, status
+
+
+def folded(name: str) -> str:
+    """One form for all the spellings that some disks take for the same name."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def signature(status: os.stat_result | None) -> tuple[int, ...]:

@@ -44,6 +44,8 @@ _CONFIG = """\
 [submodule]
     active = .
 """
+# These mark a merge that the user is in the middle of.
+_IN_PROGRESS = ("MERGE_HEAD", "MERGE_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD")
 _FILTERED = (":(exclude,attr:!filter)", ":(exclude,attr:-filter)")
 
 
@@ -68,7 +70,7 @@ def describe(checkout: Checkout, store: Store, ignore_rules: bytes) -> GitFiles:
         "info/attributes": checkout.private_attributes() + b"* -filter\n",
     }
     shared_indexes = [file.name for file in checkout.git_dir.glob("sharedindex.*")]
-    for name in ("index", *shared_indexes, "info/sparse-checkout", "shallow"):
+    for name in ("index", *shared_indexes, *_IN_PROGRESS, "info/sparse-checkout", "shallow"):
         folder = checkout.common_dir if name == "shallow" else checkout.git_dir
         with contextlib.suppress(FileNotFoundError):
             files[name] = (folder / name).read_bytes()
@@ -146,6 +148,8 @@ def follow(tree: Folder, prefix: str, files: GitFiles, with_head: bool) -> None:
         branch = files["HEAD"].removeprefix(b"ref: ").strip()
         # A loose ref would hide the packed one.
         tree.remove(f"{prefix}.git/{os.fsdecode(branch)}")
+        for name in _IN_PROGRESS:
+            tree.remove(f"{prefix}.git/{name}")
     for name in files.keys() - {"config", _ALTERNATES} if with_head else ["packed-refs"]:
         _write(tree, f"{prefix}.git/{name}", File(REGULAR, files[name]))
 

@@ -1,6 +1,7 @@
 """The record of a change to a user's folder, kept for as long as the change is under way."""
 
 import base64
+import contextlib
 import hashlib
 import json
 import os
@@ -23,6 +24,7 @@ class Planned(NamedTuple):
     update: Update
     draft: str  # the common prefix of its two drafts' names
     permissions: int | None  # of a new file, if not the usual ones
+    is_exact: bool = False  # `permissions` hold for an old file too, and whatever the umask
 
     @property
     def old(self) -> str:
@@ -33,28 +35,42 @@ class Planned(NamedTuple):
         return f"{self.draft}.new"
 
 
+class Receipt(NamedTuple):
+    """A record that takes its final name if, and only if, the change is made."""
+
+    pending: Path
+    final: Path
+
+    def sign(self) -> None:
+        with contextlib.suppress(FileNotFoundError):  # it was signed before a kill
+            self.pending.rename(self.final)
+
+
 @dataclass
 class Journal:
     folder: Path
     plan: list[Planned]
     phase: Phase = "drafting"
+    receipt: Receipt | None = None
 
     @classmethod
     def load(cls, folder: Path) -> "Journal | None":
         for phase in get_args(Phase):
             if (file := _file(folder, phase)).exists():
+                _, rows, *more = map(json.loads, file.read_bytes().splitlines())
                 plan = [
                     Planned(name, Update(_decode(before), _decode(after)), *rest)
-                    for name, before, after, *rest in json.loads(file.read_bytes().split(b"\n")[1])
+                    for name, before, after, *rest in rows
                 ]
-                return cls(folder, plan, phase)
+                return cls(folder, plan, phase, Receipt(*map(Path, more)) if more else None)
         return None
 
     def save(self) -> None:
         rows = [[name, *map(_encode, update), *rest] for name, update, *rest in self.plan]
         journals_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(_file(self.folder, self.phase)) as draft, draft.open("w") as stream:
-            stream.write(f"{json.dumps(str(self.folder))}\n{json.dumps(rows)}")
+            for value in (str(self.folder), rows, *map(str, self.receipt or ())):
+                print(json.dumps(value), file=stream)
             stream.flush()
             os.fsync(stream.fileno())
 

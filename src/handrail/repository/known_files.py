@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from pathlib import Path
 
-from handrail.repository.checkouts import Checkout
+from handrail.repository.checkouts import STRICT, Checkout
 from handrail.repository.folder import Folder, signature
 from handrail.repository.git import GitError, names
 from handrail.repository.store import Store
@@ -16,7 +16,6 @@ from handrail.repository.store import Store
 # Files with these attributes may be stored as other bytes of the same length. Converted line ends
 # need no such rule, since they change the length.
 _UNCONVERTED = ":(attr:!filter !working-tree-encoding)"
-_STRICT = ("-c", "core.trustctime=true", "-c", "core.checkStat=default")
 _INDEX_ENTRY = struct.Struct(">10I20sH")  # see gitformat-index(5)
 _LOW_BITS = 0xFFFFFFFF
 
@@ -47,7 +46,7 @@ class KnownFiles:
         """The hash and the size of each file that still matches the index after the copying."""
         asked = ("diff-files", "-z", "--name-only", "--ignore-submodules", "--", _UNCONVERTED)
         try:
-            changed = set(names(self._checkout.git(*_STRICT, *asked)))
+            changed = set(names(self._checkout.git(*STRICT, *asked)))
             blobs = self._blobs.result()
         except GitError:  # then every file is hashed
             return {}

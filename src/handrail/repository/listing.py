@@ -5,6 +5,7 @@ import os
 import posixpath
 import stat
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,16 +16,10 @@ from handrail.repository.store import Store
 
 MOST_TRACKED_BYTES = 32 << 20
 # Never part of a fix, whatever the project's own .gitignore says.
-ALWAYS_IGNORED = (
-    "__pycache__/",
-    "*.pyc",
-    ".pytest_cache/",
-    ".venv/",
-    "node_modules/",
-    "*.egg-info/",
-    ".DS_Store",
-    f"{DRAFT_PREFIX}*",
-)
+_CACHES = ("__pycache__/", "*.pyc", ".pytest_cache/", ".DS_Store", f"{DRAFT_PREFIX}*")
+# Nor are these, unless the project tracks such a folder, as the fixtures of a package manager do.
+_INSTALLED = (".venv/", "node_modules/", "*.egg-info/")
+ALWAYS_IGNORED = (*_CACHES, *_INSTALLED)
 _PLACEHOLDERS = (".gitkeep", ".gitignore", ".keep", "README")
 _MANY = 200
 
@@ -42,6 +37,7 @@ class Listing:
     excluded: list[str] = field(default_factory=list)
     empty_submodules: list[str] = field(default_factory=list)  # not initialised
     checkouts: dict[str, Checkout] = field(default_factory=dict)  # by "" or "path/"
+    built_in_rules: tuple[str, ...] = ALWAYS_IGNORED  # those that hold for this project
 
 
 def list_folder(folder: Path, store: Store) -> Listing:
@@ -75,7 +71,9 @@ def _add_folder(listing: Listing, top: Path, prefix: str, store: Store) -> None:
     if checkout := Checkout.at(folder):
         listing.checkouts[prefix] = checkout
     env = None if checkout else private_env(store.folder, folder)
-    rules = ["-z", "--others", "--exclude-standard", *(f"-x{rule}" for rule in ALWAYS_IGNORED)]
+    built_in = _built_in_rules(checkout) if checkout else ALWAYS_IGNORED
+    listing.built_in_rules = tuple(rule for rule in listing.built_in_rules if rule in built_in)
+    rules = ["-z", "--others", "--exclude-standard", *(f"-x{rule}" for rule in built_in)]
     ignored = sorted(names(git("ls-files", *rules, "-i", "--directory", cwd=folder, env=env)))
     for name, following in zip(ignored, [*ignored[1:], ""], strict=False):
         path = prefix + name.rstrip("/")
@@ -101,8 +99,24 @@ def _add_folder(listing: Listing, top: Path, prefix: str, store: Store) -> None:
             listing.empty_submodules.append(name)
 
 
+def _built_in_rules(checkout: Checkout) -> tuple[str, ...]:
+    patterns = (f":(glob)**/{rule}**" for rule in _INSTALLED)
+    tracked = names(checkout.git("ls-files", "-z", "--", *patterns))
+    unused = (rule for rule in _INSTALLED if not any(_matches(name, [rule]) for name in tracked))
+    return (*_CACHES, *unused)
+
+
+def is_cache(path: str) -> bool:
+    """A folder's path must end in a slash."""
+    return _matches(path, _CACHES)
+
+
 def is_always_ignored(path: str) -> bool:
     """Whether a path matches ALWAYS_IGNORED. A folder's path must end in a slash."""
+    return _matches(path, ALWAYS_IGNORED)
+
+
+def _matches(path: str, rules: Iterable[str]) -> bool:
     *folders, name = path.split("/")
     parts = [name, *(f"{folder}/" for folder in folders)]
-    return any(fnmatch.filter(parts, rule) for rule in ALWAYS_IGNORED)
+    return any(fnmatch.filter(parts, rule) for rule in rules)

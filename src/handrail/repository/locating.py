@@ -21,6 +21,10 @@ def repository_top(folder: Path) -> Path | None:
     return next((top for top in tops if (top / ".git").exists()), None)
 
 
+def surrounding_checkout(folder: Path) -> Checkout | None:
+    return Checkout.at(repository_top(folder) or folder)
+
+
 def tracking_repository(folder: Path) -> Path | None:
     """The top of a repository above this folder that tracks some file of it, if there is one."""
     top = repository_top(folder)

@@ -1,7 +1,6 @@
 """A bare git repository of our own, which holds a run's checkpoints. Each is a git tree."""
 
 import contextlib
-import hashlib
 import io
 import os
 import re
@@ -20,7 +19,7 @@ EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 NO_OBJECT = "0" * 40
 # Bytes pass unchanged, and no filter or diff driver that a .gitattributes names is run.
 _PLAIN_BYTES = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
-_SUBMODULE = "160000"
+SUBMODULE = "160000"
 
 
 class Entry(NamedTuple):
@@ -52,12 +51,14 @@ class Store:
         self.pinned = folder / "pinned"  # the user's objects, kept safe from their `git gc`
 
     @classmethod
-    def create(cls, folder: Path) -> "Store":
+    def create(cls, folder: Path, object_format: str = "sha1") -> "Store":
         """Open the store in this folder, making it if there is none."""
         store = cls(folder)
         if not (folder / "info/attributes").exists():
             (folder / "info").mkdir(parents=True, exist_ok=True)
-            store.git("init", "--quiet", "--bare", "--template=")
+            store.git(
+                "init", "--quiet", "--bare", "--template=", f"--object-format={object_format}"
+            )
             (folder / "info/attributes").write_text(_PLAIN_BYTES)
         return store
 
@@ -123,12 +124,11 @@ class Store:
 
     def add(self, file: File) -> Entry:
         """Store a file that we have read ourselves, since git might follow a link to read it."""
-        content = b"blob %d\0%s" % (len(file.data), file.data)
-        id = hashlib.sha1(content, usedforsecurity=False).hexdigest()
+        id = file.blob_id
         if not (path := self.objects / id[:2] / id[2:]).exists():
             path.parent.mkdir(exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=path.parent, prefix="tmp_", delete=False) as draft:
-                draft.write(zlib.compress(content, 1))
+                draft.write(zlib.compress(file.as_blob, 1))
             os.replace(draft.name, path)
         return Entry(file.mode, id)
 
@@ -151,7 +151,8 @@ class Store:
             env = private_env(self.folder) | {"GIT_INDEX_FILE": f"{temporary}/index"}
             git("read-tree", tree, cwd=self.folder, env=env)
             git(*command, cwd=self.folder, input=input, env=env)
-            return line(git("write-tree", cwd=self.folder, env=env))
+            # A partial clone lacks the files outside its sparse checkout.
+            return line(git("write-tree", "--missing-ok", cwd=self.folder, env=env))
 
     def fetch(self, other: "Store", *revisions: str) -> None:
         """Copy in the objects of these revisions of another store, as `git rev-list` reads them."""
@@ -207,7 +208,7 @@ class Store:
 
 
 def _entry(mode: str, id: str) -> Entry | None:
-    return None if id == NO_OBJECT or mode == _SUBMODULE else Entry(mode, id)
+    return None if id == NO_OBJECT or mode == SUBMODULE else Entry(mode, id)
 
 
 def _lines(words: Iterable[str]) -> bytes:

@@ -1,4 +1,4 @@
-"""The one way by which Handrail changes a user's folder: all of the files, or none.
+"""Changes all of a folder's files, or none. For a user's folder, `user_folder.py` calls it.
 
 The new and the old contents of each file are first written beside it, as drafts. Then the new
 ones are renamed into place. If that fails, the old ones are renamed back.
@@ -10,7 +10,8 @@ import fcntl
 import os
 import secrets
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from handrail.errors import HandrailError, InputError, SandboxError
@@ -20,9 +21,10 @@ from handrail.repository.folder import (
     LINK,
     File,
     Folder,
+    folded,
     inherit_owner,
 )
-from handrail.repository.journal import Journal, Planned
+from handrail.repository.journal import Journal, Planned, Receipt
 from handrail.repository.merging import MergeConflict, merge
 from handrail.repository.store import Update
 
@@ -42,9 +44,37 @@ class _ChangedMeanwhile(Exception):
     """Somebody wrote to a file after it was read."""
 
 
+class _Respelled(Folder):
+    """A folder in which a change spells some paths in two ways, such as `Docs` and `docs`.
+
+    A disk that ignores case would answer for both with one file. Here only its own name finds it.
+    """
+
+    def __init__(self, path: Path, names: Collection[str]) -> None:
+        super().__init__(path)
+        spellings = defaultdict(set)
+        for name in names:
+            for each in (*_parents(name), name):
+                spellings[folded(each)].add(each)
+        self._twins = {each for group in spellings.values() if len(group) > 1 for each in group}
+
+    def has_twin(self, name: str) -> bool:
+        return not self._twins.isdisjoint((*_parents(name), name))
+
+    def is_alias(self, name: str) -> bool:
+        """Whether the name leads to something that is spelled another way."""
+        plain = Folder(self.path)
+        return self.has_twin(name) and bool(plain.stat(name)) and not plain.is_spelled(name)
+
+    def read(self, name: str, most_bytes: int | None = None) -> File | None:
+        return None if self.is_alias(name) else super().read(name, most_bytes)
+
+
 def pending_changes(path: Path, updates: Mapping[str, Update]) -> dict[str, Update]:
     """What `change_folder` would do, from the files as they are now. Raises Conflicts."""
-    folder, changes, causes = Folder(path), {}, {}
+    folder = _Respelled(path, updates)
+    changes = {}
+    causes = {}
     for name, update in updates.items():
         if ".git" in name.lower().split("/"):
             raise InputError(f"{name} is inside .git, which no patch may change")
@@ -57,8 +87,14 @@ def pending_changes(path: Path, updates: Mapping[str, Update]) -> dict[str, Upda
         except OSError as error:
             raise InputError(f"cannot read {name} in {path}: {error.strerror}") from None
     removed = {name for name, change in changes.items() if not change.after}
+    freed = set(map(folded, removed))
     for name, change in changes.items():
-        if not change.before and (obstacle := _obstacle(folder, name, removed)):
+        if change.before:
+            continue
+        if folder.is_alias(name):
+            if folded(name) not in freed:
+                causes[name] = "exists already, under another spelling"
+        elif obstacle := _obstacle(folder, name, removed):
             causes[name] = f"has {obstacle} in its way"
     if causes:
         raise Conflicts(causes)
@@ -66,24 +102,33 @@ def pending_changes(path: Path, updates: Mapping[str, Update]) -> dict[str, Upda
 
 
 def change_folder(
-    path: Path, updates: Mapping[str, Update], permissions: Mapping[str, int | None] | None = None
-) -> list[str]:
-    """Merge the updates into the folder, and return the names of the files that changed.
+    path: Path,
+    updates: Mapping[str, Update],
+    permissions: Mapping[str, int | None] | None = None,
+    approve: Callable[[Mapping[str, Update]], Receipt] | None = None,
+    exact: bool = False,
+) -> dict[str, Update]:
+    """Merge the updates into the folder, and return the changes that this made.
 
-    `permissions` are for new files, and the umask narrows them.
+    `permissions` are for new files, and the umask narrows them, unless they are `exact`.
+    `approve` sees the changes just before they are made, and may raise to stop them.
     Raises Conflicts, or SandboxError if it cannot write, and has then changed nothing.
     """
     with _locked(path):
         _recover(path)
         for _ in range(_TRIES):
             if not (changes := pending_changes(path, updates)):
-                return []
-            journal = Journal(path, _plan(Folder(path), changes, permissions or {}))
+                return {}
+            journal = Journal(path, _plan(path, changes, permissions or {}, exact))
+            try:
+                journal.receipt = approve(changes) if approve else None
+            except OSError as error:
+                raise _cannot_write("its record", error, path) from error
             try:
                 _carry_out(journal)
             except _ChangedMeanwhile:
                 continue
-            return list(changes)
+            return changes
     raise SandboxError(f"the files in {path} keep changing, so nothing was changed")
 
 
@@ -127,22 +172,25 @@ def _parents(name: str) -> list[str]:
 
 
 def _plan(
-    folder: Folder, changes: Mapping[str, Update], permissions: Mapping[str, int | None]
+    path: Path, changes: Mapping[str, Update], permissions: Mapping[str, int | None], exact: bool
 ) -> list[Planned]:
     """Order the changes and name their drafts.
 
     Deletions go first, since they may make room for a folder or a file of the same name.
     """
-    token, plan = secrets.token_hex(4), []
+    folder = _Respelled(path, changes)
+    token = secrets.token_hex(4)
+    plan = []
     for number, name in enumerate(sorted(changes, key=lambda name: bool(changes[name].after))):
         beside = ""  # the nearest folder that exists both before and after
         for parent in _parents(name):
             status = folder.stat(parent)
-            if parent in changes or not (status and stat.S_ISDIR(status.st_mode)):
+            is_folder = status and stat.S_ISDIR(status.st_mode)
+            if parent in changes or folder.has_twin(parent) or not is_folder:
                 break
             beside = f"{parent}/"
         draft = f"{beside}{DRAFT_PREFIX}-{token}-{number}"
-        plan.append(Planned(name, changes[name], draft, permissions.get(name)))
+        plan.append(Planned(name, changes[name], draft, permissions.get(name), exact))
     return plan
 
 
@@ -151,7 +199,8 @@ def _carry_out(journal: Journal, recovering: bool = False) -> None:
 
     While `recovering`, the stored journal is left as it is.
     """
-    folder, plan = Folder(journal.folder), journal.plan
+    folder = _folder_of(journal)
+    plan = journal.plan
     swapped: list[Planned] = []
     where = "its journal"
     try:
@@ -159,10 +208,14 @@ def _carry_out(journal: Journal, recovering: bool = False) -> None:
             journal.save()
         deleted = {each.update.before: each.name for each in plan if not each.update.after}
         for each in plan:
-            where, (before, after) = each.name, each.update
+            where = each.name
+            before, after = each.update
             if after:  # a moved file keeps its permissions too
                 like = each.name if before else deleted.get(after)
                 _draft(folder, each.new, after, like, each.permissions)
+                if each.is_exact and each.permissions is not None and after.mode != LINK:
+                    with folder.parent(each.new) as (parent, last):
+                        os.chmod(last, stat.S_IMODE(each.permissions), dir_fd=parent)
             if before:
                 _draft(folder, each.old, before, like=each.name, keep_times=True)
         if not recovering:
@@ -171,22 +224,33 @@ def _carry_out(journal: Journal, recovering: bool = False) -> None:
             where = each.name
             if folder.read(each.name) != each.update.before:
                 raise _ChangedMeanwhile
+            if folder.is_alias(each.name):
+                raise Conflicts({each.name: "exists already, under another spelling"})
             swapped.append(each)
             _swap(folder, each.name, each.new if each.update.after else None)
+        if journal.receipt:
+            where = "its record"
+            journal.receipt.sign()
     except BaseException as error:
         _swap_back(journal, swapped, recovering)
         _clean_up(journal, recovering, pruning=[e for e in swapped if not e.update.before])
         if isinstance(error, OSError):
-            raise SandboxError(
-                f"cannot write {where} ({error.strerror}), so nothing in {folder.path} was changed"
-            ) from error
+            raise _cannot_write(where, error, folder.path) from error
         raise
     _clean_up(journal, recovering, pruning=[each for each in plan if not each.update.after])
 
 
+def _folder_of(journal: Journal) -> _Respelled:
+    return _Respelled(journal.folder, [each.name for each in journal.plan])
+
+
+def _cannot_write(what: str, error: OSError, path: Path) -> SandboxError:
+    return SandboxError(f"cannot write {what} ({error.strerror}), so nothing in {path} was changed")
+
+
 def _swap_back(journal: Journal, swapped: list[Planned], recovering: bool) -> None:
     """Put the old files back. This needs no disk space, except to recreate a replaced folder."""
-    folder = Folder(journal.folder)
+    folder = _folder_of(journal)
     try:
         if swapped and not recovering:
             journal.enter("undoing")
@@ -200,11 +264,13 @@ def _swap_back(journal: Journal, swapped: list[Planned], recovering: bool) -> No
         ) from error
 
 
-def _swap(folder: Folder, name: str, draft: str | None) -> None:
+def _swap(folder: _Respelled, name: str, draft: str | None) -> None:
     if draft:
         folder.move(draft, name)
     else:
         folder.remove(name)
+        if folder.has_twin(name):  # a folder must go before it can come back with another spelling
+            folder.prune(name)
 
 
 def _clean_up(journal: Journal, recovering: bool, pruning: list[Planned]) -> None:
@@ -274,18 +340,22 @@ def _copy_attributes(source: Path, target: int) -> None:
 def _recover(path: Path) -> list[str]:
     if not (journal := Journal.load(path)):
         return []
-    done = [each for each in journal.plan if _was_swapped(journal, each)]
-    left = {each.name: each.update for each in journal.plan if each not in done}
+    folder = _folder_of(journal)
+    done = [each for each in journal.plan if _was_swapped(folder, journal, each)]
+    swapped = {each.name for each in done}
+    left = {each.name: each.update for each in journal.plan if each.name not in swapped}
     reports = []
+    outcome = "finished" if done else "undone"
     if done and left:
         try:
-            changes, outcome = pending_changes(path, left), "finished"
+            changes = pending_changes(path, left)
         except Conflicts:  # the user has edited a file that was still to be changed
-            changes, outcome = {}, "undone"
+            changes = {}
+            outcome = "undone"
             for each in done:
                 # If the user has edited this file too, it stays as they left it.
                 with contextlib.suppress(MergeConflict):
-                    current = Folder(path).read(each.name)
+                    current = folder.read(each.name)
                     undone = merge(current, Update(each.update.after, each.update.before))
                     changes[each.name] = Update(current, undone)
             if len(changes) < len(done):
@@ -300,12 +370,13 @@ def _recover(path: Path) -> list[str]:
         except _ChangedMeanwhile:
             raise SandboxError("its files keep changing") from None
         reports.append(f"A change to {path} was cut short. It has now been {outcome}.")
+    if journal.receipt and outcome == "finished":
+        journal.receipt.sign()
     _clean_up(journal, recovering=False, pruning=[each for each in done if not each.update.after])
     return reports
 
 
-def _was_swapped(journal: Journal, each: Planned) -> bool:
-    folder = Folder(journal.folder)
+def _was_swapped(folder: Folder, journal: Journal, each: Planned) -> bool:
     current = folder.read(each.name)
     if journal.phase == "drafting" or current == each.update.before:
         return False

@@ -1,16 +1,200 @@
-"""Notices when a change takes back work that the user has not committed, as `git stash -u` does."""
+"""Finds the files in which a change would wipe work that the user has not committed.
+
+To wipe is to delete or wholly replace what only they have, or to put a hunk of theirs back to any
+committed text. What the change was made with, or meant to do, plays no part.
+"""
 
 import contextlib
-import difflib
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
 
 from handrail.repository.checkouts import Checkout
-from handrail.repository.folder import File
+from handrail.repository.folder import LINK, File
 from handrail.repository.git import GitError
-from handrail.repository.store import EMPTY_TREE, Store, TreeChange, Update
+from handrail.repository.merging import MergeConflict, merge
+from handrail.repository.store import EMPTY_TREE, Store, Update
+from handrail.repository.versions import Tracked, Versions
+from handrail.repository.wiping import Fate, Work, is_replaced
 
-Lines = Sequence[bytes]
+
+class Trail(NamedTuple):
+    """The checkpoints that a change passed through on the way to its result."""
+
+    store: Store
+    trees: Sequence[str]
+
+    def versions(self, wanted: Collection[str]) -> dict[str, list[File | None]]:
+        listings = {}
+        for tree in set(self.trees) if wanted and self.store.objects.is_dir() else ():
+            with contextlib.suppress(GitError):  # an uploaded run lacks some checkpoints, or all
+                listings[tree] = self.store.entries(tree, wanted)
+        found = [listings[tree] for tree in self.trees if tree in listings]
+        files = self.store.read(listing.get(name) for listing in found for name in wanted)
+        return {
+            name: [files.get(listing[name]) if name in listing else None for listing in found]
+            for name in wanted
+        }
+
+
+_MOST_EDITS = 50  # the most of the user's latest edits to one file that are remembered
+_MOST_CANDIDATES = 20  # the most new files that are searched for a moved and edited one
+
+
+class Finding(NamedTuple):
+    # The user's changes to each file, with the numbers of their parts that still stand.
+    at_risk: dict[str, dict[Work, set[int]]]
+    wiped: list[str]
+    moved: dict[str, str]  # the new name of each such file that was moved whole
+    theirs: dict[str, tuple[Tracked, File | None]]  # each file without Handrail's own changes
+
+
+class UncommittedWork:
+    """The user's work in a folder. It may outlive many changes, and then tells theirs from ours."""
+
+    def __init__(self, folder: Path) -> None:
+        self._versions = Versions(folder)
+        self._ours: dict[str, tuple[Tracked, Update]] = {}
+        self._edits: dict[str, deque[Update]] = defaultdict(partial(deque, maxlen=_MOST_EDITS))
+
+    def note_their_edits(self, updates: Mapping[str, Update]) -> None:
+        """The model may have committed the files as they were before, and could go back there."""
+        for name, update in updates.items():
+            self._edits[name].append(update)
+
+    def note_our_changes(self, changes: Mapping[str, Update], finding: Finding) -> None:
+        for name, (tracked, theirs) in finding.theirs.items():
+            self._ours[name] = (tracked, Update(theirs, changes[name].after))
+        for name, new_name in finding.moved.items():
+            works = finding.at_risk[name]
+            self._edits[new_name].extend(Update(work.before, work.after) for work in works)
+
+    def judge(self, changes: Mapping[str, Update], trail: Trail) -> Finding:
+        """Each change starts from the file as the user has it."""
+        finding = Finding({}, [], {}, {})
+        for name, tracked in self._versions.tracked(changes).items():
+            current = changes[name].before
+            theirs = self._without_ours(name, tracked, current)
+            finding.theirs[name] = (tracked, theirs)
+            if parts := self._parts(name, tracked, theirs, current):
+                finding.at_risk[name] = parts
+        passed = trail.versions(finding.at_risk)
+        created = {name: each.after for name, each in changes.items() if not each.before}
+        by_content = {file: name for name, file in created.items()}
+        for name, parts in sorted(finding.at_risk.items()):
+            current, result = changes[name]
+            if not result and (new_name := _new_name(parts, current, created, by_content)):
+                finding.moved[name] = new_name
+            elif _wipes(parts, current, [*passed[name], result]):
+                finding.wiped.append(name)
+        return finding
+
+    def _without_ours(self, name: str, tracked: Tracked, current: File | None) -> File | None:
+        """Once the user stages or commits a file, or edits our lines, all of it is theirs."""
+        if name in self._ours and self._ours[name][0] == tracked:
+            theirs, written = self._ours[name][1]
+            with contextlib.suppress(MergeConflict):
+                return merge(current, Update(written, theirs))
+        return current
+
+    def _parts(
+        self, name: str, tracked: Tracked, theirs: File | None, current: File | None
+    ) -> dict[Work, set[int]]:
+        read = partial(self._versions.as_checked_out, name, current=theirs)
+        history = partial(self._versions.history, name, tracked)
+        head = self._with_their_mode(name, read(tracked.head), theirs)
+        sides = [file for file in map(read, tracked.sides) if file]
+        is_clean = theirs == head or theirs in sides
+        if not is_clean and theirs == current and self._versions.is_clean(name, tracked):
+            is_clean = True
+        works = []
+        if not is_clean:
+            works.append(Work(head, theirs, history, sides))
+        elif head:
+            self._edits.pop(name, None)
+        if tracked.staged not in (None, tracked.head) and not is_clean:
+            staged = self._with_their_mode(name, read(tracked.staged), theirs)
+            works.append(Work(staged, theirs, history))
+        parts = {work: _numbers(work, current, but=Fate.WIPED) for work in works}
+        for before, after in self._edits.get(name, ()):
+            work = Work(before, after, history, sides)
+            uncommitted = _numbers(work, head, but=Fate.KEPT)
+            parts[work] = uncommitted & _numbers(work, current, but=Fate.WIPED)
+        return {work: numbers for work, numbers in parts.items() if numbers}
+
+    def _with_their_mode(self, name: str, file: File | None, theirs: File | None) -> File | None:
+        if not (file and theirs) or LINK in (file.mode, theirs.mode):
+            return file
+        return file if self._versions.keeps_modes(name) else File(theirs.mode, file.data)
+
+
+def _numbers(work: Work, version: File | None, but: Fate) -> set[int]:
+    return {number for number, fate in enumerate(work.fates(version)) if fate != but}
+
+
+def _keeps(parts: Mapping[Work, set[int]], version: File | None) -> bool:
+    return not any(parts[work] & _numbers(work, version, but=Fate.KEPT) for work in parts)
+
+
+def _new_name(
+    parts: Mapping[Work, set[int]],
+    current: File | None,
+    created: Mapping[str, File | None],
+    by_content: Mapping[File | None, str],
+) -> str | None:
+    """The new file that holds all of the user's work in a deleted one, if there is such a file."""
+    if current in by_content:
+        return by_content[current]
+    for name, file in islice(created.items(), _MOST_CANDIDATES):
+        if not (is_replaced(current, file) or is_replaced(file, current)) and _keeps(parts, file):
+            return name
+    return None
+
+
+def _wipes(
+    parts: Mapping[Work, set[int]], current: File | None, versions: Sequence[File | None]
+) -> bool:
+    result = versions[-1]
+    for work, numbers in parts.items():
+        if _lost(work, current, versions) & numbers:
+            return True
+        is_rewritten = is_replaced(current, result) and is_replaced(work.after, result)
+        if is_rewritten and not _keeps({work: numbers}, result):
+            return True
+    return False
+
+
+def _lost(work: Work, current: File | None, versions: Iterable[File | None]) -> set[int]:
+    """The parts that some version wiped and no later one brought back.
+
+    Without the versions on the way, new lines where theirs were stashed would pass for an edit.
+    """
+    lost: set[int] = set()
+    known: dict[File | None, set[int]] = {current: set()}
+    for version in versions:
+        if version not in known:
+            fates = work.fates(version)
+            wiped = {number for number, fate in enumerate(fates) if fate == Fate.WIPED}
+            known[version] = wiped | {number for number in lost if fates[number] != Fate.KEPT}
+        lost = known[version]
+    return lost
+
+
+def wiped_by_run(
+    folder: Path, store: Store, start: str, baseline: str, trees: Sequence[str]
+) -> list[str]:
+    """The files in which a run's patch wipes the user's uncommitted work.
+
+    The run began with the files `start`. Its patch leads from `baseline` to the last of `trees`.
+    """
+    patched = {change.path for change in store.changes(baseline, trees[-1])}
+    changes = store.updates([c for c in store.changes(start, trees[-1]) if c.path in patched])
+    if not (changes and folder.is_dir()):
+        return []
+    return UncommittedWork(folder).judge(changes, Trail(store, trees[:-1])).wiped
 
 
 def committed_trees(checkouts: Mapping[str, Checkout], prefix: str) -> dict[str, str]:
@@ -24,110 +208,3 @@ def committed_trees(checkouts: Mapping[str, Checkout], prefix: str) -> dict[str,
             inner = prefix[len(at) :].removesuffix("/")
             trees[at[len(prefix) :]] = checkout.resolve(f"HEAD:{inner}") or EMPTY_TREE
     return trees
-
-
-def uncommitted(store: Store, committed: Mapping[str, str], tree: str) -> dict[str, TreeChange]:
-    """How the files of a checkpoint differ from the `committed_trees`."""
-    work = {}
-    for at, head in committed.items():
-        deeper = tuple(other for other in committed if other.startswith(at) and other != at)
-        with contextlib.suppress(GitError):  # the commit has been pruned, or no file is there
-            for change in store.changes(head, f"{tree}:{at}"):
-                if not (path := at + change.path).startswith(deeper):
-                    work[path] = change._replace(path=path)
-    return work
-
-
-def taken_back_by_patch(
-    store: Store, committed: Mapping[str, str], start: str, baseline: str, trees: Sequence[str]
-) -> list[str]:
-    """The files in which a run's patch takes back the user's uncommitted work.
-
-    The run began with the files `start`, and its patch leads from `baseline` to the last of
-    `trees`.
-    """
-    work = uncommitted(store, committed, start).values()
-    return taken_back(store, work, store.changes(baseline, trees[-1]), trees[:-1]) if work else []
-
-
-def taken_back(
-    store: Store,
-    work: Iterable[TreeChange],
-    changes: Sequence[TreeChange],
-    on_the_way: Iterable[str] = (),
-) -> list[str]:
-    """The files in which `changes` take back some of the user's `work`.
-
-    `on_the_way` are checkpoints between the two sides of the changes. They show work that was
-    stashed before something else was written in its place.
-    """
-    changed = {change.path for change in changes}
-    if not (at_risk := [each for each in work if each.path in changed]):
-        return []
-    updates = store.updates(changes)
-    gained = Counter[bytes]()  # lines that the changes add anywhere, which may have been moved
-    for update in updates.values():
-        gained += Counter(_lines(update.after)) - Counter(_lines(update.before))
-    trees = [store.entries(tree, {each.path for each in at_risk}) for tree in set(on_the_way)]
-    files = store.read(entry for each in at_risk for entry in (each.before, each.after))
-    files |= store.read(tree.get(each.path) for tree in trees for each in at_risk)
-    found = set()
-    for path, before, after in at_risk:
-        theirs = Update(before and files.get(before), after and files.get(after))
-        earlier = [files.get(tree[path]) if path in tree else None for tree in trees]
-        if _takes_back(theirs, updates[path], earlier, gained):
-            found.add(path)
-    return sorted(found)
-
-
-def _takes_back(
-    work: Update, change: Update, earlier: list[File | None], gained: Counter[bytes]
-) -> bool:
-    if not work.after:  # the user deleted the file
-        return bool(work.before and not change.before and change.after)
-    committed, theirs = _lines(work.before), _lines(work.after)
-    start, result = _lines(change.before), _lines(change.after)
-    if not work.before and not theirs:  # the user added an empty file
-        return not change.after
-    if not change.after and 2 * (Counter(start) & gained).total() > len(start):  # it was moved
-        return False
-    their_modes, modes = ([file and file.mode for file in each] for each in (work, change))
-    if work.before and modes[0] != modes[1] and modes == their_modes[::-1]:
-        return True
-    versions = [_lines(version) for version in [*earlier, change.after]]
-    surviving = (Counter(result) - Counter(committed)) + gained
-    for old_start, old_end, new_start, new_end in _hunks(committed, theirs):
-        added = Counter(theirs[new_start:new_end])
-        if 2 * (added & surviving).total() > added.total():
-            continue
-        # The user's lines were gone before this change.
-        if _is_absent(committed, start, old_start, old_end):
-            continue
-        if added and not change.after:
-            return True
-        if any(
-            _is_absent(committed, v, old_start, old_end) for v in versions if added or v == result
-        ):
-            return True
-    return False
-
-
-def _is_absent(committed: Lines, version: Lines, start: int, end: int) -> bool:
-    """Whether a version lacks the user's change to the committed lines from `start` to `end`."""
-    for old_start, old_end, new_start, new_end in _hunks(committed, version):
-        if start < end and old_start < end and start < old_end:
-            return False
-        grows = new_end - new_start > old_end - old_start
-        if start == end and old_start <= start <= old_end and grows:
-            return False
-    return True
-
-
-def _hunks(old: Lines, new: Lines) -> list[tuple[int, int, int, int]]:
-    opcodes = difflib.SequenceMatcher(None, old, new).get_opcodes()
-    return [(i1, i2, j1, j2) for kind, i1, i2, j1, j2 in opcodes if kind != "equal"]
-
-
-def _lines(file: File | None) -> list[bytes]:
-    """A file's lines, without the blank lines and spacing that git or a formatter may change."""
-    return [line for line in map(bytes.strip, file.data.splitlines()) if line] if file else []

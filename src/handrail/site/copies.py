@@ -167,7 +167,8 @@ class PrivateCopy:
             for name in (*self._project.masked, *self._project.dependencies)
             if name.startswith(prefix)
         )
-        return as_rules(name.removeprefix(prefix) for name in hidden)
+        paths = (name.removeprefix(prefix) for name in hidden)
+        return as_rules(paths, self._project.listing.built_in_rules)
 
 
 def _known_files(project: Project, store: Store, executor: Executor) -> dict[str, KnownFiles]:

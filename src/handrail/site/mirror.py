@@ -7,19 +7,23 @@ to the folder in one transaction. Nothing else that the model writes reaches the
 import contextlib
 import os
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 
 from handrail.errors import HandrailError
+from handrail.printable import listed
 from handrail.repository.checkpoints import Checkpoints
 from handrail.repository.folder import DRAFT_PREFIX, LINK, File
 from handrail.repository.listing import MOST_TRACKED_BYTES
 from handrail.repository.merging import MergeConflict, merge
 from handrail.repository.store import Entry, Store, TreeChange, Update
-from handrail.repository.transaction import Conflicts, change_folder
-from handrail.repository.uncommitted import taken_back, uncommitted
+from handrail.repository.transaction import Conflicts
+from handrail.repository.uncommitted import Trail
+from handrail.repository.user_folder import UserFolder, WouldWipe
 from handrail.site.copies import PrivateCopy
 from handrail.site.ignored_files import IgnoredFiles
 from handrail.site.tree import Tree
+from handrail.site.undelivered import moved_out
 
 _UNDONE = "None of this action's changes to the project's files were kept."
 
@@ -27,15 +31,20 @@ _UNDONE = "None of this action's changes to the project's files were kept."
 class Mirror:
     def __init__(self, tree: Tree, copy: PrivateCopy) -> None:
         """Create the mirror after the copy is filled, and before the set-up runs."""
-        project, ours, is_masked = tree.project, tree.checkpoints, tree.is_masked
-        self._project, self._copy, self._ours, self._store = project, copy, ours, ours.store
-        self._exclusions, self._is_masked = tree.exclusions, is_masked
+        self._tree = tree
+        self._copy = copy
+        self._project = project = tree.project
+        self._ours = ours = tree.checkpoints
+        self._store = ours.store
+        self._door = UserFolder(project.folder, run=self._store.folder.parent)
         index = ours.index.with_name("their-index")
         if ours.index.exists():
             shutil.copy2(ours.index, index)
         self._theirs = Checkpoints(self._store, project.folder, index, self._is_private)
         self._theirs.latest = self._delivered = ours.latest
-        self._ignored = IgnoredFiles(self._theirs.folder, ours.folder, is_masked, tree.surveyed_at)
+        self._ignored = IgnoredFiles(
+            self._theirs.folder, ours.folder, tree.is_masked, tree.surveyed_at
+        )
         self._mounted = project.inside(copy.mounted)
         self._masked_since: set[str] = set()
         self._refs = self._read_refs()
@@ -48,8 +57,9 @@ class Mirror:
         self._pushed: dict[str, Entry | None] = {}
         self._pulled: dict[str, Entry | None] = {}
         self._set_up: dict[str, TreeChange] = {}  # what the set-up did, which stays in the copy
-        # The user's uncommitted work: what there was at the start, and each change since.
-        self._work = list(uncommitted(self._store, project.committed(), ours.latest).values())
+        self._too_large: set[str] = set()  # new files that no checkpoint holds
+        self._warnings: list[str] = []
+        self._pulled_at = tree.stamp()
 
     def leave_out_setup(self) -> None:
         changes = self._store.changes(self._delivered, self._ours.latest)
@@ -66,34 +76,76 @@ class Mirror:
 
     def pull(self) -> None:
         """Take in the user's changes."""
-        before, after = self._theirs.latest, self._theirs.take(self._pushed, quickly=True)
+        before = self._theirs.latest
+        after = self._theirs.take(self._pushed, quickly=True)
         if changes := _changes(self._store, before, after, self._pushed):
-            self._write_to_copy(self._store.updates(changes), merging=True)
+            updates = self._store.updates(changes)
+            self._write_to_copy(updates, merging=True)
             self._pulled |= {c.path: c.after for c in changes if c.path not in self._set_up}
-            self._work += changes
+            self._door.work.note_their_edits(updates)
         self._pushed = {}
-        self._follow_git()
+        has_followed = self._follow_git()
         self._ignored.refresh(self._copied_ignored_entries())
+        self._pulled_at = self._tree.stamp()
+        if changes or has_followed:
+            self._tree.watch_uncommitted_files(self._project.committed(), after)
 
-    def push(self, is_deliberate: bool) -> str | None:
-        """Deliver the changes up to the copy's latest checkpoint, or undo them and say why.
-
-        A deliberate change, made with the editor, may take back the user's uncommitted work.
-        """
-        if self._delivered == self._ours.latest and not self._pulled:
+    def push(self, overlays: Callable[[], Mapping[str, Path]]) -> str | None:
+        """Deliver the changes up to the copy's latest checkpoint, or undo them and say why."""
+        trail = Trail(self._store, self._tree.take_passed())
+        too_large = self._newly_too_large()
+        if self._delivered == self._ours.latest and not (self._pulled or too_large):
             return None
         changes = _changes(self._store, self._delivered, self._ours.latest, self._pulled)
         changes = self._without_ignored(changes)
-        refusal = None
-        if changes and (refusal := self._deliver(changes, is_deliberate)):
+        updates = self._store.updates(changes)
+        grown = self._store.entries(self._ours.latest, too_large) if too_large else {}
+        refusal = self._why_undeliverable(updates, too_large, grown, overlays)
+        if refusal := refusal or self._deliver(updates, trail):
             undoing = [TreeChange(path, after, before) for path, before, after in changes]
+            undoing += (TreeChange(name, None, grown[name]) for name in too_large if name in grown)
             self._write_to_copy(self._store.updates(undoing), merging=False)
-        self._delivered, self._pulled = self._ours.latest, {}
-        return refusal
+        else:
+            self._pushed |= {c.path: c.after for c in changes if c.path not in self._set_up}
+        self._too_large.update(name for name in too_large if name not in grown)
+        self._delivered = self._ours.latest
+        self._pulled = {}
+        return refusal and f"{_UNDONE} {refusal}"
+
+    def _newly_too_large(self) -> list[str]:
+        """The files that the model, and not the user, has taken past what a checkpoint holds."""
+        self._too_large &= self._ours.left_out
+        return sorted(self._ours.left_out - self._too_large - self._theirs.left_out)
+
+    def _why_undeliverable(
+        self,
+        updates: Mapping[str, Update],
+        too_large: list[str],
+        grown: Collection[str],
+        overlays: Callable[[], Mapping[str, Path]],
+    ) -> str | None:
+        has_deleted = any(not update.after for update in updates.values())
+        if too_large:
+            cause = f"{listed(too_large)} is over 32 MB or unreadable, so the user cannot get it."
+            if grown or has_deleted:
+                return cause
+            self._warnings.append(f"{cause} It stays in the sandbox.")
+        if not has_deleted:
+            return None
+        moved = moved_out(updates, self._tree.unrecorded_writes(overlays(), self._pulled_at))
+        if not moved:
+            return None
+        moves = listed([f"{name} to {path}" for name, path in sorted(moved.items())])
+        return (
+            f"They move {moves}, which git ignores or which lies outside the project. The user "
+            "would lose the file and get nothing. Choose another place, or change .gitignore."
+        )
 
     def new_warnings(self) -> list[str]:
         """Warnings about surprising effects of the model's last action. Each is given once."""
-        warnings, head = [], self._model_head("")
+        warnings = self._warnings
+        self._warnings = []
+        head = self._model_head("")
         if head != self._told_head and head != self._heads.get("") and self._pushed:
             self._told_head = head
             warnings.append(
@@ -109,27 +161,26 @@ class Mirror:
                 )
         return warnings
 
-    def _deliver(self, changes: list[TreeChange], is_deliberate: bool) -> str | None:
-        if not is_deliberate and (paths := taken_back(self._store, self._work, changes)):
-            return (
-                f"{_UNDONE} They would take back the user's uncommitted work in "
-                f"{', '.join(paths[:10])}. Leave that work in place: do not stash, reset or clean "
-                "it. To change those lines on purpose, use the editing commands. If such a file "
-                "should be deleted, ask the user to do it."
-            )
-        updates = self._store.updates(changes)
+    def _deliver(self, changes: Mapping[str, Update], trail: Trail) -> str | None:
+        if not (updates := dict(changes)):
+            return None
         for path in updates.keys() & self._set_up.keys():
             if not self._set_up[path].before and not self._theirs.folder.stat(path):
                 updates[path] = Update(None, updates[path].after)
-        new = (change.path for change in changes if not change.before)
+        new = (path for path, change in changes.items() if not change.before)
         permissions = {path: self._ours.folder.permissions(path) for path in new}
         try:
-            change_folder(self._project.folder, updates, permissions)
+            self._door.write(updates, trail, permissions=permissions)
+        except WouldWipe as paths:
+            return (
+                f"They would wipe the user's uncommitted work in {paths}. You may edit their "
+                "lines, but not revert, delete or wholly replace them, nor stash, reset or clean "
+                "them. If that is needed, ask the user to do it."
+            )
         except Conflicts as conflicts:
-            return f"{_UNDONE} Meanwhile, in the user's folder, {conflicts}. Look, and try again."
+            return f"Meanwhile, in the user's folder, {conflicts}. Look, and try again."
         except HandrailError as error:
-            return f"{_UNDONE} They could not be written to the user's folder: {error}."
-        self._pushed |= {c.path: c.after for c in changes if c.path not in self._set_up}
+            return f"They could not be written to the user's folder: {error}."
         return None
 
     def _without_ignored(self, changes: list[TreeChange]) -> list[TreeChange]:
@@ -138,7 +189,7 @@ class Mirror:
         if not added or any(os.path.basename(c.path) == ".gitignore" for c in changes):
             return changes
         if ignored := set(self._theirs.ignores(added)):
-            self._exclusions.add(ignored)
+            self._tree.exclusions.add(ignored)
             self._ours.forget(ignored)
         return [change for change in changes if change.path not in ignored]
 
@@ -160,9 +211,9 @@ class Mirror:
         self._ours.add(updates)
 
     def _is_private(self, name: str) -> bool:
-        if self._exclusions.covers(name):
+        if self._tree.exclusions.covers(name):
             return True
-        if self._is_masked(name):
+        if self._tree.is_masked(name):
             self._masked_since.add(name)
         return name in self._masked_since
 
@@ -189,30 +240,31 @@ class Mirror:
         return None
 
     def _read_refs(self) -> dict[str, list[bytes]]:
-        """For each repository: HEAD's commit, its branch, and then every other ref."""
+        """For each repository: HEAD's commit, its branch, any merge, and every other ref."""
         refs = {}
         asked = ("HEAD", "--all", "--symbolic-full-name", "HEAD", "--all")
         for prefix, checkout in self._project.listing.checkouts.items():
             with contextlib.suppress(HandrailError):  # there is no commit yet
                 lines = checkout.git("rev-parse", *asked).splitlines()
-                refs[prefix] = [lines[0], lines[len(lines) // 2], *lines]
+                is_merging = (checkout.git_dir / "MERGE_HEAD").exists()
+                refs[prefix] = [lines[0], lines[len(lines) // 2], bytes(is_merging), *lines]
         return refs
 
-    def _follow_git(self) -> None:
-        before, self._refs = self._refs, self._read_refs()
+    def _follow_git(self) -> bool:
+        """Returns whether any of the user's refs has changed."""
+        before = self._refs
+        self._refs = self._read_refs()
         for prefix, refs in self._refs.items():
             if refs == before.get(prefix):
                 continue
-            has_moved = refs[:2] != before.get(prefix, [])[:2]
+            has_moved = refs[:3] != before.get(prefix, [])[:3]
             with contextlib.suppress(OSError):  # the model has broken its own repository
                 # If the model has checked out another commit or branch, leave its HEAD there.
                 is_following = self._model_head(prefix) == self._heads.get(prefix)
                 self._copy.follow_git(prefix, has_moved and is_following)
                 if is_following:
                     self._heads[prefix] = self._model_head(prefix)
-            if has_moved:
-                still = uncommitted(self._store, self._project.committed(), self._theirs.latest)
-                self._work = [change for change in self._work if change.path in still]
+        return self._refs != before
 
 
 def _changes(

@@ -120,5 +120,6 @@ class Project:
             ignored=self.inside(whole.ignored),
             excluded=self.inside(whole.excluded),
             empty_submodules=self.inside(whole.empty_submodules),
+            built_in_rules=whole.built_in_rules,
             checkouts={name: whole.checkouts[self.prefix + name] for name in nested},
         )

@@ -16,7 +16,7 @@ from handrail.printable import listed
 from handrail.repository import transaction
 from handrail.repository.folder import Folder
 from handrail.repository.removal import remove_tree
-from handrail.repository.uncommitted import taken_back_by_patch
+from handrail.repository.uncommitted import wiped_by_run
 from handrail.sandbox.files import Files
 from handrail.sandbox.kinds import make_launcher
 from handrail.sandbox.services import Services
@@ -63,6 +63,7 @@ class Site:
         self._blueprint, self._scratch, settings = blueprint, scratch, blueprint.settings
         self.settings, self._rewind = settings, rewind
         self._lock = threading.RLock()
+        self._is_clean = is_clean
         self._is_closing = False
         self._mirror: Mirror | None = None
         self._is_pull_due = False
@@ -134,7 +135,10 @@ class Site:
         if start and goes_back:
             tree.restore(at or Checkpoint(start.baseline))
         tree.mark_ready()
-        return start or Start(tree.checkpoints.latest, first, tree.project.committed())
+        start = start or Start(tree.checkpoints.latest, first, tree.project.committed())
+        if self.mode != "in_place" and not self._is_clean:
+            tree.watch_uncommitted_files(start.committed, start.before_setup.tree)
+        return start
 
     def _set_up(self, setup: str, cancel: threading.Event | None) -> None:
         settings = self._blueprint.settings
@@ -344,18 +348,16 @@ class Site:
             _ = self.start
             return self._tree.take(thoroughly)
 
-    def deliver(self, is_deliberate: bool = False, thoroughly: bool = False) -> str | None:
+    def deliver(self, thoroughly: bool = False) -> str | None:
         """Pass the changes on to the folder that is mirrored, or undo them and say why."""
         with self._lock:
             if not self._mirror:
                 return None
             if thoroughly or self._tree.is_touched:
                 self._tree.take(thoroughly)
-            refusal, git_before, self._git_before = (
-                self._mirror.push(is_deliberate),
-                self._git_before,
-                None,
-            )
+            refusal = self._mirror.push(self._overlays)
+            git_before = self._git_before
+            self._git_before = None
             if refusal and git_before:  # also undo what git did, such as making a stash
                 with contextlib.suppress(OSError):
                     self._tree.git.restore(git_before)
@@ -377,11 +379,16 @@ class Site:
     def taken_back(self) -> list[str]:
         """The files in which the latest checkpoint undoes the user's uncommitted work."""
         with self._lock:
-            if self._mirror:  # the mirror has already refused any such accident
-                return []
-            start, trees = self.start, self._tree.history
-            first = start.before_setup.tree
-            return taken_back_by_patch(self.store, start.committed, first, start.baseline, trees)
+            if self._mirror or self._blueprint.published:
+                return []  # a mirror has refused it already, and published files hold no such work
+            folder = self._blueprint.origin
+            first = self.start.before_setup.tree
+            return wiped_by_run(folder, self.store, first, self.start.baseline, self._tree.history)
+
+    def take_passed_trees(self) -> list[str]:
+        """The trees that actions passed through since this was last asked, as git wrote them."""
+        with self._lock:
+            return [] if self._mirror else self._tree.take_passed()  # a mirror needs them itself
 
     def unrecorded(self, names: Collection[str]) -> list[str]:
         """The files among `names` that exist, but are not in the latest checkpoint."""
@@ -409,12 +416,15 @@ class Site:
 
     def changed_ignored_files(self) -> list[str]:
         with self._lock:
-            overlays = {
-                posixpath.relpath(target, self.root): layer
-                for target, layer in self._launcher.overlays().items()
-                if target.startswith(f"{self.root}/")
-            }
-            return self._tree.changed_ignored_files(overlays)
+            return self._tree.changed_ignored_files(self._overlays())
+
+    def _overlays(self) -> dict[str, Path]:
+        """Where the writes to each mounted folder are kept."""
+        return {
+            posixpath.relpath(target, self.root): layer
+            for target, layer in self._launcher.overlays().items()
+            if target.startswith(f"{self.root}/")
+        }
 
     def move_to(self, tree: str, rebuilt: Collection[str]) -> None:
         """End every process, and make the files those of a checkpoint. The set-up's work stays.

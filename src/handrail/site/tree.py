@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
+from handrail.repository.checked_out import CheckedOut
 from handrail.repository.checkpoints import Checkpoints
 from handrail.repository.exclusions import Exclusions
-from handrail.repository.folder import Folder, signature
+from handrail.repository.folder import File, Folder, signature
+from handrail.repository.git import GitError
 from handrail.repository.git_copy import GitData
-from handrail.repository.listing import is_always_ignored
+from handrail.repository.listing import is_always_ignored, is_cache
 from handrail.repository.locating import existing_folder
 from handrail.secrets.files import is_credentials_file, is_in_installed_package, may_hold_settings
 from handrail.site.blueprint import Blueprint, Checkpoint, Mode
@@ -21,6 +23,8 @@ from handrail.site.spare import Spare
 from handrail.site.surroundings import Surroundings
 
 _MOST_IGNORED_FILES = 20_000  # the most that are examined in one ignored folder
+
+Written = tuple[str, Folder, str]  # a file's path, and a folder and a name to read it by
 
 
 class Tree:
@@ -56,7 +60,7 @@ class Tree:
             store.borrow(project.object_folders)
             self.exclusions.add(project.inside([*project.listing.excluded, *project.masked]))
             self.exclusions.add(project.inside(project.listing.huge))
-            self.exclusions.save(project.ignore_rules)
+            self.exclusions.save(project.ignore_rules, project.listing.built_in_rules)
         isolated = settings.kind != "host"
         self.source = (
             InPlace(project, scratch, isolated)
@@ -69,6 +73,8 @@ class Tree:
         self.git = GitData(store, self.layout.tree, self.source.git_prefixes)
         self.surroundings = Surroundings(project, self.layout.tree, store, scratch / "live")
         self.history: list[str] = []  # the trees of the checkpoints taken here
+        self._passed: list[str] = []  # those among them that an action only passed through
+        self._checked_out = CheckedOut(Folder(self.layout.tree), self.source.git_prefixes)
         self._ignored_at_first: set[str] | None = None  # at the first move
         self._git_index: tuple[int, ...] = ()
         # The files that may have changed since the last checkpoint. None means any file.
@@ -132,6 +138,7 @@ class Tree:
         """Take a checkpoint. Unless taken `thoroughly`, it may miss a background job's writes."""
         if thoroughly or self._touched is None:
             self.checkpoints.take(quickly=not thoroughly)
+            self._note_what_git_wrote()
             self.git.save()
         else:
             self.checkpoints.take_only(self._touched)
@@ -139,6 +146,35 @@ class Tree:
         if self.history[-1:] != [self.checkpoints.latest]:
             self.history.append(self.checkpoints.latest)
         return Checkpoint(self.checkpoints.latest, self.git.latest)
+
+    def watch_uncommitted_files(self, committed: Mapping[str, str], tree: str) -> None:
+        """From now on, note what the model's git writes to the files that the user has changed."""
+        for at, head in committed.items():
+            with contextlib.suppress(GitError):  # the commit has been pruned, or no file is there
+                changes = self._blueprint.store.changes(head, f"{tree}:{at}")
+                changed = (path for path, before, after in changes if before and after)
+                self._checked_out.watch([self.project.prefix + at + path for path in changed])
+
+    def take_passed(self) -> list[str]:
+        """The trees that actions have passed through since this was last asked."""
+        passed = self._passed
+        self._passed = []
+        return passed
+
+    def _note_what_git_wrote(self) -> None:
+        written = self._checked_out.take()
+        if not (names := self.project.inside(written)):
+            return
+        store = self._blueprint.store
+        latest = self.checkpoints.latest
+        files = {
+            name: store.add(File(entry.mode, written[self.project.prefix + name]))
+            for name, entry in store.entries(latest, names).items()
+            if name in names
+        }
+        if (tree := store.edit(latest, files)) != latest:
+            self.history.append(tree)
+            self._passed.append(tree)
 
     def has_new_git_index(self) -> bool:
         """Whether the model's git has written its index since this was last asked."""
@@ -172,32 +208,42 @@ class Tree:
         return False
 
     def changed_ignored_files(self, overlays: Mapping[str, Path]) -> list[str]:
-        """The ignored files written since the site was ready, except caches and dependencies.
+        """The ignored files written since the site was ready, except caches.
 
         `overlays` says where the writes to each mounted folder are kept.
         """
         since = (self._scratch / "live").stat().st_ctime_ns
-        found: set[str] = set()
-        for name in self.checkpoints.ignored():
-            found.update(_changed_since(self.checkpoints.folder, name, since))
-        for name, layer in overlays.items():
-            written = _changed_since(Folder(layer.parent), layer.name, since)
-            found.update(name + each.removeprefix(layer.name) for each in written)
-        found = {name for name in found if not is_always_ignored(name)}
+        found = {name for name, _, _ in self._ignored_writes(overlays, since)}
         recorded = self._blueprint.store.entries(self.checkpoints.latest, found) if found else {}
         return sorted(found - recorded.keys())
+
+    def unrecorded_writes(self, overlays: Mapping[str, Path], since: int) -> Iterator[Written]:
+        """The files written since a `stamp` that are ignored, or outside the folder."""
+        yield from self._ignored_writes(overlays, since)
+        for name in self.surroundings.changed():
+            inner = posixpath.normpath(self.project.prefix + name)
+            status = Folder(self.layout.tree).stat(inner)
+            if status and status.st_ctime_ns >= since:
+                yield name, Folder(self.layout.tree), inner
+
+    def _ignored_writes(self, overlays: Mapping[str, Path], since: int) -> Iterator[Written]:
+        places = [(name, self.checkpoints.folder, name) for name in self.checkpoints.ignored()]
+        places += ((name, Folder(layer.parent), layer.name) for name, layer in overlays.items())
+        for name, folder, entry in places:
+            if is_cache(f"{name}/"):
+                continue
+            for inner, status in islice(folder.walk(entry), _MOST_IGNORED_FILES):
+                if status.st_ctime_ns > since and not is_cache(inner):
+                    yield name + inner.removeprefix(entry), folder, inner
+
+    def stamp(self) -> int:
+        """A time before that of any file written from now on. A disk's clock is coarse."""
+        return _stamp(self._scratch / "now") - 1
 
 
 def was_left_live(scratch: Path) -> bool:
     """Whether a killed run left its tree in `scratch`. That tree may hold its latest work."""
     return (scratch / "live").exists()
-
-
-def _changed_since(folder: Folder, name: str, since: int) -> Iterator[str]:
-    if not is_always_ignored(f"{name}/"):
-        for inner, status in islice(folder.walk(name), _MOST_IGNORED_FILES):
-            if status.st_ctime_ns > since:
-                yield inner
 
 
 def _stamp(file: Path) -> int:

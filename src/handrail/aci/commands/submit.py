@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from handrail.aci.command import Text, command
 from handrail.aci.context import CommandError, Context
 from handrail.aci.scratch import scratch_files
+from handrail.repository.listing import is_always_ignored
 from handrail.repository.store import TreeChange
 
 _MOST_LISTED, _MOST_SUMMARY_CHARACTERS = 20, 4000
@@ -115,4 +116,6 @@ def ignored_advice(is_mirrored: bool) -> str:
 
 def _is_named(path: str, text: str) -> bool:
     name = posixpath.basename(path)
+    if is_always_ignored(path):  # an install writes many a package.json, so the name is too little
+        name = "/".join(path.split("/")[-2:])
     return name in text and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", text))
