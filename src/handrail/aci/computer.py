@@ -135,6 +135,7 @@ class Computer:
             context.summary = context.question = None
             context.notes, context.changed, context.own_writes = [], [], set()
             context.actions.append(" ".join(map(str, arguments.values())))
+            self.site.redact.before_action(context.actions[-1])
             self._edits, context.cancel = [], cancel
             context.deadline = time.monotonic() + timeout
             self._outside_edits.begin_action()

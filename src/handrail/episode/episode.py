@@ -28,10 +28,11 @@ from handrail.repository.locating import existing_folder
 from handrail.repository.removal import empty_out, remove_tree
 from handrail.repository.store import Store
 from handrail.runlog import events
-from handrail.runlog.log import LogWriter
+from handrail.runlog.log import LogWriter, read_events
 from handrail.runlog.state import RunState
 from handrail.secrets.redaction import JsonRedactor, Redactor
 from handrail.site.blueprint import Blueprint, Checkpoint, Mode
+from handrail.site.run_secrets import remember
 from handrail.site.site import Site
 from handrail.site.tree import Tree, was_left_live
 from handrail.stop_reasons import StopReason
@@ -136,6 +137,9 @@ class Episode:
         origin, store = existing_folder(state.started.repo), Store.create(self.folder / STORE_NAME)
         base = state.started.base
         published = existing_folder(self.folder / PUBLISHED_NAME / base.prefix) if base else None
+        if state.step:  # the user may have applied a patch, with passwords that the model made up
+            replies = (e for e in read_events(self.folder) if isinstance(e, events.Replied))
+            self.redact.note_typed(each.arguments for reply in replies for each in reply.actions)
         blueprint = Blueprint(origin, store, self.settings.sandbox, self.redact, published)
         start, reuse = None if state.follows else checkpoints.start_of(state), False
         if start and state.in_attempt and mode == "copy" and was_left_live(scratch):
@@ -326,6 +330,8 @@ class Episode:
                 if self._site is None or self._site.mode != "mirror":
                     lost = checkpoints.taken_back(store, self.state, tree)
                     stopped = replace(stopped, takes_back=tuple(lost))
+                if self._site and self.state.baseline and tree:
+                    remember(store, self.redact, self.state.baseline, tree)
                 self.record(stopped)
                 self._log.sync()
                 # A killed run's copy may hold work that no checkpoint has. Keep it unless this

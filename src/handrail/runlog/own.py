@@ -76,6 +76,8 @@ def read_own(run: Path) -> Transcript:
         forked_from=state.forked_from,
         key_variable=model.get("api_key_env"),
         variables=dict(state.settings.get("sandbox", {}).get("env") or {}),
+        repo=Path(state.started.repo),
+        store=log_path(run).with_name("checkpoints"),
         is_cut_short=(ends_mid_line or lacks_end) and not is_being_written(run),
         recorded_prompts=partial(_prompts, log),
         exact=name not in ("mcp", "session"),  # there, another agent writes the prompts

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from handrail.evidence.evidence import Evidence
@@ -69,6 +70,8 @@ class Transcript:
     forked_from: str | None = None
     key_variable: str | None = None  # the variable that held the provider's key
     variables: dict[str, str] = field(default_factory=dict)  # that were set in the sandbox
+    repo: Path | None = None  # the user's folder
+    store: Path | None = None  # the folder of the run's checkpoints
     is_cut_short: bool = False  # the end of its log is missing
     # Yields each turn's prompt. Without it, they are rebuilt from the entries.
     recorded_prompts: Callable[[], Iterator[list[Message]]] | None = None
@@ -84,7 +87,13 @@ class Transcript:
 
     def redactor(self) -> JsonRedactor:
         """The redactor for exports and pages that are made from this run."""
-        return JsonRedactor(Redactor(self.key_variable, self.variables))
+        redactor = Redactor(self.key_variable, self.variables)
+        if self.repo and self.store:
+            from handrail.repository.store import Store
+            from handrail.site.run_secrets import teach
+
+            teach(redactor, self.repo, Store(self.store))
+        return JsonRedactor(redactor)
 
     def prompts(self) -> Iterator[list[Message]]:
         """What the model was sent, for each turn."""

@@ -79,6 +79,7 @@ class Mirror:
         before = self._theirs.latest
         after = self._theirs.take(self._pushed, quickly=True)
         if changes := _changes(self._store, before, after, self._pushed):
+            self._project.note_changes(change.path for change in changes)
             updates = self._store.updates(changes)
             self._write_to_copy(updates, merging=True)
             self._pulled |= {c.path: c.after for c in changes if c.path not in self._set_up}

@@ -15,10 +15,11 @@ from handrail.repository.git import GitError
 from handrail.repository.git_copy import GitData
 from handrail.repository.listing import is_always_ignored, is_cache
 from handrail.repository.locating import existing_folder
-from handrail.secrets.files import is_credentials_file, is_in_installed_package, may_hold_settings
+from handrail.secrets.files import is_credentials_file, is_in_installed_package
+from handrail.secrets.searching import read_start
 from handrail.site.blueprint import Blueprint, Checkpoint, Mode
 from handrail.site.copies import InPlace, PrivateCopy
-from handrail.site.project import Project, read_start
+from handrail.site.project import Project
 from handrail.site.spare import Spare
 from handrail.site.surroundings import Surroundings
 
@@ -197,14 +198,13 @@ class Tree:
 
         The redactor learns its secrets.
         """
+        self.project.note_changes([name])
         if not self._is_masking or is_in_installed_package(name):
             return False
         path = self._blueprint.origin / name
         if is_credentials_file(path):
             self._blueprint.redact.learn(read_start(path))
             return True
-        if may_hold_settings(name) and not is_always_ignored(name):
-            self._blueprint.redact.learn_settings(read_start(path))
         return False
 
     def changed_ignored_files(self, overlays: Mapping[str, Path]) -> list[str]:
