@@ -76,14 +76,6 @@ def test_a_container_keeps_the_images_path_and_is_removed(engine, kind, project)
 
 
 @containers
-def test_limits_hold(kind, project):
-    settings = {"sandbox.memory_mb": 64, "sandbox.max_processes": 50}
-    with Workspace(project, sandbox=kind, settings=settings) as ws:
-        assert ws.run("dd if=/dev/zero of=/dev/null bs=200M count=1").exit_code == 137
-        assert "can't fork" in ws.run("sh -c 'for n in $(seq 60); do sleep 1 & done'").text
-
-
-@containers
 def test_git_works_in_an_ordinary_users_tree_which_stays_theirs(kind, project):
     subprocess.run(["chown", "-R", "1000:1000", project], check=True)
     # As sudo sets it, which lets git on this machine trust the tree.

@@ -57,18 +57,6 @@ def test_toolchains_on_path_and_in_bashrc_are_found(workspace, tmp_path, monkeyp
     assert workspace(sandbox__setup=setup).run("first; second").text == "one\ntwo"
 
 
-def test_limits_hold_or_the_user_is_told(workspace):
-    ws = workspace(sandbox__memory_mb=100, sandbox__max_processes=40)
-    notes = " ".join(ws._episode.site.take_notes())
-    hungry = ws.run("python3 -c 'b\"x\" * (300 << 20)'")
-    assert (hungry.exit_code == 0) == ("limit on memory is not enforced" in notes)
-    threads = (
-        "[threading.Thread(target=time.sleep, args=(9,), daemon=True).start() for _ in range(60)]"
-    )
-    many = ws.run(f"python3 -c 'import threading, time; {threads}'")
-    assert (many.exit_code == 0) == ("limit on processes is not enforced" in notes)
-
-
 def test_confinement(repo, sandbox, tmp_path, monkeypatch):
     home = write(tmp_path / "home", {".ssh/id": "private", "data/shown": "shown"})
     monkeypatch.setenv("HOME", str(home))

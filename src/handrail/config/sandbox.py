@@ -29,6 +29,7 @@ class SandboxSettings(Section):
     dependencies_from: str | None = None
     memory_mb: PositiveInt | None = None
     max_processes: PositiveInt | None = None
+    disk_mb: PositiveInt = 32_768
     hide_packages: tuple[Annotated[str, Field(pattern=r"^\w+(\.py)?$")], ...] = ()
     platform: Annotated[str, Field(pattern=r"^\w+/[\w/]+$")] | None = None
     capabilities: tuple[Annotated[str, Field(pattern=r"^[A-Z_]+$")], ...] = ()

@@ -12,7 +12,7 @@ from pathlib import Path
 from handrail.config.sandbox import SandboxSettings
 from handrail.errors import InputError
 from handrail.sandbox import machine
-from handrail.sandbox.cgroups import ResourceLimits
+from handrail.sandbox.cgroups import Cgroup
 from handrail.sandbox.environment import image_environment, local_environment
 from handrail.sandbox.launcher import Launcher, Layout, Mount
 from handrail.sandbox.overlays import Overlays, folder_name, working_method
@@ -53,17 +53,24 @@ def has_overlays(scratch: Path) -> bool:
     return working_method(_program(), scratch) is not None
 
 
+@functools.cache
+def _can_size_tmpfs(program: str) -> bool:
+    return b"--size" in subprocess.run([program, "--help"], capture_output=True).stdout
+
+
 def _program() -> str:
     return shutil.which("bwrap") or "bwrap"
 
 
 class _Bubblewrap(Launcher):
     control = "/run/handrail"
+    # The supervisor's folder is apart, so that it works on when a command has filled /run.
+    memory_folders = ("/dev/shm", "/run", control)
     _as_root = False
 
     def __init__(self, settings: SandboxSettings, layout: Layout) -> None:
         super().__init__(settings, layout)
-        self._limits = ResourceLimits(settings, self.notes)
+        self._cgroup = Cgroup(self.limits.memory, self.limits.processes)
         self._overlays: dict[str, Path] = {}
         if not has_overlays(layout.scratch):
             self.notes.append(
@@ -85,7 +92,7 @@ class _Bubblewrap(Launcher):
         mounts += self.project_mounts()
         method = working_method(_program(), self.layout.scratch)
         overlays = Overlays(_program(), self.layout.scratch, method)
-        argv = [*_ISOLATION, "--tmpfs", "/run", *arguments]
+        argv = [*_ISOLATION, *self._memory_mounts(), *arguments]
         if network:
             argv.append("--share-net")
         # A mount hides what is below it, so the outer ones go first.
@@ -96,11 +103,28 @@ class _Bubblewrap(Launcher):
                 bind = "--bind" if mount.access == "write" else "--ro-bind"
                 argv += [bind, str(mount.source), mount.target]
         self._overlays = overlays.uppers
-        argv = [*overlays.command(self._as_root), *argv]
-        return [*self._limits.prefix, *argv, "--remount-ro", "/", "--chdir", self.root], env
+        self.writable |= {mount.source: mount.target for mount in mounts if mount.access == "write"}
+        self.writable |= {upper: target for target, upper in overlays.uppers.items()}
+        argv = [
+            *overlays.command(self._as_root),
+            *argv,
+            "--remount-ro",
+            "/dev",
+            "--remount-ro",
+            "/",
+        ]
+        return [*self._cgroup.prefix, *argv, "--chdir", self.root], env
+
+    def _memory_mounts(self) -> list[str]:
+        arguments = []
+        for folder in self.memory_folders:
+            if _can_size_tmpfs(_program()):
+                arguments += ["--size", str(self.limits.memory_folder)]
+            arguments += ["--tmpfs", folder]
+        return arguments
 
     def close(self) -> None:
-        self._limits.close()
+        self._cgroup.close()
 
 
 class LocalBubblewrap(_Bubblewrap):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from handrail.config.sandbox import SandboxSettings
 from handrail.errors import SandboxError
+from handrail.sandbox.cgroups import Cgroup
 from handrail.sandbox.environment import image_environment
 from handrail.sandbox.launcher import Launcher, Layout, Mount
 from handrail.sandbox.link import new_key, script
@@ -29,14 +30,6 @@ class _Image(Launcher):
         self.engine, _, self.image = settings.kind.partition(":")
         super().__init__(settings, layout)
         self.variables = image_environment(settings)
-
-    def _limits(self) -> list[str]:
-        arguments = []
-        if memory := self.settings.memory_mb:
-            arguments += [f"--memory={memory}m", f"--memory-swap={memory}m"]
-        if processes := self.settings.max_processes:
-            arguments.append(f"--pids-limit={processes}")
-        return arguments
 
     def _mounts(self) -> list[str]:
         return [f"--mount={_bind(mount)}" for mount in self.project_mounts()]
@@ -60,6 +53,7 @@ class ContainerEngine(_Image):
     """One container for the run, so that its files outlast a restart of the supervisor."""
 
     may_run_as_real_root = True
+    writes_elsewhere = True
 
     def __init__(self, settings: SandboxSettings, layout: Layout) -> None:
         super().__init__(settings, layout)
@@ -70,7 +64,7 @@ class ContainerEngine(_Image):
 
     def command(self, network: bool) -> tuple[list[str], dict[str, str]]:
         if not self._keeper:
-            self._create(network)
+            self._create(network, self._limits())
         elif self._connected and not network:
             self._engine("network", "disconnect", self._bridge, self._name)
         self._connected = network
@@ -88,14 +82,51 @@ class ContainerEngine(_Image):
         return False
 
     def process_inside(self, started: int) -> int | None:
-        pid = int(self._engine("inspect", "--format={{.State.Pid}}", self._name))
-        # An engine in a virtual machine gives an id that means another process here, or none.
-        with contextlib.suppress(OSError):
-            if self._name.encode() in Path(f"/proc/{pid}/cmdline").read_bytes():
-                return pid
+        return self.keeper()
+
+    def keeper(self) -> int | None:
+        """None if the engine runs in a virtual machine."""
+        ending = [os.fsencode(word) for word in ("-c", _KEEPER, self.top, self._name)]
+        for file in Path("/proc").glob("[0-9]*/cmdline"):
+            with contextlib.suppress(OSError):
+                words = file.read_bytes().split(b"\0")[:-1]
+                # The engine's own command ends in the same words.
+                if words[-4:] == ending and b"--entrypoint=sh" not in words:
+                    return int(file.parent.name)
         return None
 
-    def _create(self, network: bool) -> None:
+    def root_on_host(self) -> Path | None:
+        """None if the container's files are closed to this user."""
+        root = Path(f"/proc/{self.keeper()}/root")
+        return root if os.access(root, os.R_OK) else None
+
+    def shared_folders(self) -> list[Path]:
+        if root := self.root_on_host():
+            return [root]
+        field = "DockerRootDir" if self.engine == "docker" else "Store.GraphRoot"
+        with contextlib.suppress(SandboxError):
+            return [Path(self._engine("info", f"--format={{{{.{field}}}}}").strip())]
+        return []
+
+    def hidden_bytes(self) -> int:
+        if not self.root_on_host():
+            with contextlib.suppress(SandboxError, ValueError):
+                return int(self._engine("inspect", "--size", "--format={{.SizeRw}}", self._name))
+        return 0
+
+    def kill_inside(self) -> None:
+        with contextlib.suppress(SandboxError):
+            self._engine("exec", self._name, "sh", "-c", "kill -9 -1")
+
+    def _limits(self) -> list[str]:
+        memory = self.limits.memory
+        return [
+            f"--memory={memory}",
+            f"--memory-swap={memory}",
+            f"--pids-limit={self.limits.processes}",
+        ]
+
+    def _create(self, network: bool, limits: list[str]) -> None:
         arguments = [
             *("run", "--rm", "--interactive", f"--name={self._name}", "--user=0:0"),
             f"--network={self._bridge if network else 'none'}",
@@ -103,7 +134,8 @@ class ContainerEngine(_Image):
             *(f"--cap-add={name}" for name in (*_CAPABILITIES, *self.settings.capabilities)),
             *platform_options(self.settings),
             *("--security-opt=no-new-privileges", "--security-opt=label=disable"),
-            *self._limits(),
+            *limits,
+            f"--shm-size={self.limits.memory_folder}",
             *self._mounts(),
             *("--entrypoint=sh", self.image, "-c", _KEEPER, self.top, self._name),
         ]
@@ -121,9 +153,14 @@ class ContainerEngine(_Image):
         said = log.read_text(errors="replace").strip().splitlines()
         if not ready:
             self.close()
+            # A rootless engine may have no cgroup to set the limits in. The watcher holds them.
+            if limits and re.search(r"cgroup|memory\.|pids\.", " ".join(said)):
+                self._create(network, [])
+                return
             raise SandboxError(f"{self.engine} did not start {self.image}: {' '.join(said[-3:])}")
-        # Where the kernel lacks a limit, the engine warns and goes on.
-        self.notes += [f"{self.engine}: {line}" for line in said if "warning" in line.lower()]
+        warnings = (line for line in said if "warning" in line.lower())
+        # Where the kernel lacks a limit, the engine warns, but the watcher holds it.
+        self.notes += [f"{self.engine}: {line}" for line in warnings if "limit" not in line.lower()]
 
     def _engine(self, *arguments: str) -> str:
         done = subprocess.run([self.engine, *arguments], capture_output=True, text=True)
@@ -154,8 +191,13 @@ class Apptainer(_Image):
             self._layers = Path(tempfile.mkdtemp(prefix="handrail-"))
         for name in ("overlay", "tmp"):
             (self._layers / name).mkdir(exist_ok=True)
+        self.writable[self._layers / "overlay/upper"] = "/"
+        self.writable[self._layers / "tmp"] = "/"
+        # Apptainer's own flags for limits stop it from starting where the user has no cgroup.
+        self._cgroup = Cgroup(self.limits.memory, self.limits.processes)
 
     def close(self) -> None:
+        self._cgroup.close()
         if self._layers != self.layout.scratch:
             # An overlay leaves a folder with no permissions.
             subprocess.run(["chmod", "-R", "u+rwX", self._layers], capture_output=True)
@@ -168,7 +210,6 @@ class Apptainer(_Image):
             f"--overlay={self._layers / 'overlay'}",
             f"--workdir={self._layers / 'tmp'}",
             f"--pwd={self.root}",
-            *self._limits(),
             *self._mounts(),
         ]
         if not network:
@@ -177,4 +218,4 @@ class Apptainer(_Image):
         dropped = ("APPTAINER_BIND", "APPTAINER_MOUNT", "APPTAINERENV_", "SINGULARITY")
         env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
         env |= {f"APPTAINERENV_{name}": value for name, value in self.variables.items()}
-        return [self.engine, *arguments, self.image, *_IN_NEW_SESSION], env
+        return [*self._cgroup.prefix, self.engine, *arguments, self.image, *_IN_NEW_SESSION], env

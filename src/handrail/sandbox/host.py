@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from handrail.config.sandbox import SandboxSettings
-from handrail.sandbox.cgroups import ResourceLimits
+from handrail.sandbox.cgroups import Cgroup
 from handrail.sandbox.environment import local_environment
 from handrail.sandbox.launcher import Launcher, Layout
 
@@ -18,6 +18,8 @@ _PRINT_SITE_FOLDERS = (
 
 class Host(Launcher):
     isolated = False
+    writes_elsewhere = True
+    memory_folders = ("/dev/shm", "/run", f"/run/user/{os.getuid()}")
     reads_bashrc = False  # the user's shell has read it already, and it may export keys
 
     def __init__(self, settings: SandboxSettings, layout: Layout) -> None:
@@ -25,16 +27,23 @@ class Host(Launcher):
         self.top = str(layout.tree)
         self.control = str(layout.scratch)
         self.outputs_inside = str(self.outputs)
-        self._limits = ResourceLimits(settings, self.notes)
+        self.writable = {self.tree: self.top, self.outputs: self.outputs_inside}
+        self._cgroup = Cgroup(self.limits.memory, self.limits.processes)
         self._env = local_environment(settings, layout, network=True)
         if layout.tree != layout.origin:
             self._point_at_copy()
 
     def command(self, network: bool) -> tuple[list[str], dict[str, str]]:
-        return self._limits.prefix, self._env
+        return self._cgroup.prefix, self._env
+
+    def root_on_host(self) -> Path:
+        return Path("/")
+
+    def shared_folders(self) -> list[Path]:
+        return [self.layout.origin, *map(Path, ("/tmp", "/var/tmp", self._env["HOME"]))]
 
     def close(self) -> None:
-        self._limits.close()
+        self._cgroup.close()
 
     def _point_at_copy(self) -> None:
         """Make programs and imports come from the copy, where they came from the checkout."""

@@ -7,6 +7,7 @@ from typing import Literal
 
 from handrail.config.sandbox import SandboxSettings
 from handrail.errors import InputError
+from handrail.sandbox.limits import Limits
 from handrail.sandbox.ports import descendant_in_own_network
 
 OUTPUTS_INSIDE = "/run/handrail/outputs"
@@ -33,6 +34,8 @@ class Launcher(ABC):
     isolated = True
     reads_bashrc = True
     may_run_as_real_root = False  # even where Handrail runs as an ordinary user
+    writes_elsewhere = False  # than in the `writable` folders
+    memory_folders: tuple[str, ...] = ("/dev/shm",)  # whose files are kept in memory
     control = "/tmp"  # where the supervisor may make its folder
     outputs_inside = OUTPUTS_INSIDE
     start_seconds = 60  # for the supervisor to answer
@@ -44,7 +47,10 @@ class Launcher(ABC):
         self.tree = layout.tree
         self.top = settings.workdir or str(layout.origin)  # the tree's path inside
         self.outputs = self.scratch_folder("outputs")
-        # Messages for the user, such as that a limit is not enforced.
+        self.limits = Limits.of(settings)
+        # The host's folders that hold only what the sandbox writes, each with its path inside.
+        self.writable = {self.tree: self.top, self.outputs: self.outputs_inside}
+        # Messages for the user, such as that a limit was reached.
         self.notes: list[str] = []
 
     @property
@@ -67,6 +73,25 @@ class Launcher(ABC):
     def process_inside(self, started: int) -> int | None:
         """The host's id of some process inside the sandbox. `started` is the id of our command."""
         return descendant_in_own_network(started)
+
+    def root_on_host(self) -> Path | None:
+        """Where the host can reach the files of a sandbox that `writes_elsewhere`."""
+        return None
+
+    def shared_folders(self) -> list[Path]:
+        """A folder on each other disk that the sandbox can fill."""
+        return []
+
+    def hidden_bytes(self) -> int:
+        """The size of what the sandbox has written where only its engine can look."""
+        return 0
+
+    def keeper(self) -> int | None:
+        """The host's id of a container's first process, which does not descend from our command."""
+        return None
+
+    def kill_inside(self) -> None:  # noqa: B027 (the host can signal most kinds itself)
+        """End the processes that the host may not signal."""
 
     def close(self) -> None:  # noqa: B027 (most kinds leave nothing behind)
         """Remove whatever the launcher made outside its scratch folder."""

@@ -15,7 +15,7 @@ from importlib.resources import files
 from handrail.errors import SandboxError
 
 # Short, so that the model's `pkill -f WORD` finds nothing of the supervisor's to match.
-_BOOTSTRAP = ("sh", "-c", 'read -r n && eval "$(head -c "$n")"')
+BOOTSTRAP = ("sh", "-c", 'read -r n && eval "$(head -c "$n")"')
 # The shell reads a request a byte at a time; past this size it is faster to start `head`.
 _MOST_INLINE_BYTES = 1024
 _UNSAFE_IN_PRINTF = re.compile(rb"[^ !#-$&(-,.-\[\]-~]")
@@ -45,7 +45,7 @@ class Link:
     ) -> None:
         try:
             self._process = subprocess.Popen(
-                [*prefix, *_BOOTSTRAP],
+                [*prefix, *BOOTSTRAP],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -53,7 +53,9 @@ class Services:
                 _, log = self._sandbox.request("service_output", service.name)
                 output = self._sandbox.redact(readable(log)).strip()[-_MOST_OUTPUT:]
                 printed = f"Its output:\n{output}" if output else "It printed nothing."
-                raise ServiceFailed(f"the service {self._shown(service)} {failure}. {printed}")
+                limits = "".join(f"{each.message} " for each in self._sandbox.take_breaches())
+                shown = self._shown(service)
+                raise ServiceFailed(f"the service {shown} {failure}. {limits}{printed}")
 
     def run_command(
         self, run: Callable[[], Execution], is_cancelled: Callable[[], bool]
@@ -108,6 +110,7 @@ class Services:
         if self._exports is None:  # taken once, so that the model's variables never reach it
             self._exports = self._sandbox.exports()
         self._stop(service)
+        self._sandbox.watch()
         before, request = self._listening(), self._sandbox.request
         request(":", put=(f"{service.name}.exports", self._exports))
         script = (f"{service.name}.sh", os.fsencode(service.command) + b"\n")

@@ -6,7 +6,7 @@ import shlex
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from handrail.sandbox.link import Link, LinkBroken, new_key, script
 from handrail.sandbox.output import Capture, Extent, readable
 from handrail.sandbox.ports import OpenPorts
 from handrail.sandbox.processes import action_processes
+from handrail.sandbox.watcher import Breach, Watcher
 
 _MARKER = re.compile(rb"\x1e([0-9a-f]{16}) ([^\x1e\x1f]{0,4200})\x1f")
 _MARKER_START = re.compile(rb"\x1e(?:[0-9a-f]{0,16}|[0-9a-f]{16} [^\x1e\x1f]{0,4200})\Z")
@@ -79,6 +80,8 @@ class Sandbox:
         self._key = ""
         self._variables: set[str] = set()
         self._capture = self._new_capture()
+        self._watcher = Watcher(launcher)
+        self._news: list[Breach] = []  # that the model has not been told yet
 
     def start(self, exports: bytes = b"") -> None:
         if self._closed:
@@ -86,7 +89,8 @@ class Sandbox:
         self._exit_key, self._call_key = new_key(), new_key()
         self._markers: deque[tuple[str, str]] = deque()
         self._unscanned = b""
-        tag = new_key()
+        tag = self._tag = new_key()
+        self._started = time.time()
         self._dir = f"{self.launcher.control}/.handrail-{tag}"
         prefix, env = self.launcher.command(self._network)
         # Proxy settings, which can hold a password, go when the network does.
@@ -97,7 +101,12 @@ class Sandbox:
             exported["HANDRAIL_BASHRC"] = "1"
         export = shlex.join(["export", *(f"{name}={value}" for name, value in exported.items())])
         supervisor = script(
-            "supervisor.sh", dir=self._dir, tag=tag, exit_key=self._exit_key, tree=self.launcher.top
+            "supervisor.sh",
+            dir=self._dir,
+            tag=tag,
+            exit_key=self._exit_key,
+            tree=self.launcher.top,
+            most_tasks=str(self.launcher.limits.most_tasks_of_user()),
         )
         try:
             self._link.boot(os.fsencode(f"{export}\n") + supervisor, self.launcher.start_seconds)
@@ -122,6 +131,22 @@ class Sandbox:
         """Whether the sandbox's loopback is this machine's."""
         return self.launcher.shares_network(self._network)
 
+    def watch(self) -> None:
+        """Enforce the limits from now on. Before that, the project may still be being copied in."""
+        if not self._link:
+            self.start()
+        assert self._link
+        self._watcher.start(self._link.pid, self._tag, self._started)
+
+    def take_breaches(self) -> list[Breach]:
+        """The limits that were reached since the last call. The user is told of them too."""
+        breaches = [
+            replace(each, message=self.redact(each.message))
+            for each in self._watcher.take_breaches()
+        ]
+        self.launcher.notes += [each.message for each in breaches]
+        return breaches
+
     def offer(self, commands: Mapping[str, bool]) -> None:
         """Add stubs that call the host. Each name maps to whether it takes standard input."""
         self._commands = commands
@@ -139,6 +164,7 @@ class Sandbox:
 
     def stop(self) -> None:
         """End every process. Files stay, and the next action starts a new shell."""
+        self._watcher.stop()
         if ports := self._ports:
             self._ports = None
             ports.close()
@@ -173,11 +199,14 @@ class Sandbox:
         is_cancelled: Callable[[], bool] = _never_cancelled,
     ) -> Execution:
         """Run an action to its end, for at most `timeout` seconds and `limit` characters."""
-        if not self._link:
-            self.start()
+        self.watch()
+        key = new_key()
+        self._watcher.begin_action(key, action)
+        self._news += self.take_breaches()
         started, capture = time.monotonic(), self._capture
         try:
-            status, stopped, restarted = self._run(action, timeout, handler, is_cancelled)
+            status, stopped, restarted = self._run(action, timeout, handler, is_cancelled, key)
+            self._watcher.end_action(has_failed=bool(status))
             self._give_files_to_owner()
             output, self._status = self._take_output(limit), status
         except LinkBroken:
@@ -189,16 +218,39 @@ class Sandbox:
         except BaseException:
             self.stop()  # a request to the supervisor may be half sent
             raise
+        breaches = self.take_breaches()
+        if not status and any(each.is_of_action for each in breaches):
+            status = self._status = 137
+        output = self._with_news(output, breaches, status, is_models=handler is not no_commands)
         cancelled = stopped and is_cancelled()
         return Execution(
             output, status, stopped, restarted, cancelled, capture.saved, extent=capture.extent
         )
 
+    def _with_news(self, output: str, breaches: list[Breach], status: int, is_models: bool) -> str:
+        """Handrail parses what its own commands print, so news is added only if they fail."""
+        if not (is_models or status):
+            self._news += breaches
+            return output
+        if breaches and output and not output.endswith("\n"):
+            output += "\n"
+        output += "".join(f"[{each.message}]\n" for each in breaches)
+        if not is_models:
+            return output
+        earlier = "".join(f"[Before this command: {each.message}]\n" for each in self._news)
+        self._news = []
+        return earlier + output
+
     def _run(
-        self, action: str, timeout: float, handler: Handler, is_cancelled: Callable[[], bool]
+        self,
+        action: str,
+        timeout: float,
+        handler: Handler,
+        is_cancelled: Callable[[], bool],
+        key: str = "",
     ) -> tuple[int, bool, str]:
         assert self._link
-        key = self._key = new_key()
+        key = self._key = key or new_key()
         # bash runs each line before it parses the next, so a syntax error would leave half done.
         check_syntax = "1" if "\n" in action.strip() else ""
         put = ("action", action.encode("utf-8", "surrogateescape") + b"\n")
@@ -219,7 +271,7 @@ class Sandbox:
                     self._wait_for_shell()
                     return 124 if stopped else int(body), stopped, "shell"
                 elif sender == key and (begun := re.fullmatch(r"begin (\d+)", body)):
-                    shell = int(begun[1])
+                    shell = self._watcher.shell = int(begun[1])
                 elif sender == key and not stopped and (ended := _END.fullmatch(body)):
                     self.cwd = ended[2]
                     return int(ended[1]), False, ""

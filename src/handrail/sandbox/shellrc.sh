@@ -3,6 +3,7 @@
 __handrail_dir=$HANDRAIL_DIR
 __handrail_tag=$HANDRAIL_TAG
 __handrail_root=$PWD
+command . "$__handrail_dir/restraints"
 
 if [ ! -e "$__handrail_dir/profile" ]; then
     : >"$__handrail_dir/profile"

@@ -1,6 +1,6 @@
 # Owns the link to the host, and keeps the model's shell alive. POSIX sh only.
 # Standard input carries requests, a line each; standard output their answers; standard error
-# what the model's shell prints. The host sets dir, tag, exit_key and tree.
+# what the model's shell prints. The host sets dir, tag, exit_key, tree and most_tasks.
 
 nl='
 '
@@ -9,6 +9,11 @@ mkdir -p "$dir/bin" && mkfifo "$dir/in" "$dir/out" || exit 1
 exec 3<&0 4<>"$dir/in" 5<>"$dir/out" </dev/null
 shell=$(command -v bash || command -v sh)
 printf '%s\n' "$PATH" >"$dir/path"
+
+# For the shell and the services. A fork bomb could outrun the host's watcher, so the kernel stops
+# it somewhat later. When memory runs out, the kernel kills these before any other process.
+printf '%s\n' "{ ulimit -u $most_tasks || ulimit -p $most_tasks" \
+    'echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null' >"$dir/restraints"
 
 add_command() { # name, takes input
     printf '#!/bin/sh\nname=%s takes_input=%s\n. "${0%%/bin/*}/stub"\n' "$1" "$2" >"$dir/bin/$1"
@@ -37,6 +42,7 @@ start_service() ( # name, folder; its command is in $dir/NAME.sh
     rm -f "$dir/$1.status"
     (
         unset LC_ALL
+        . "$dir/restraints"
         # This shell stays to carry the tag, since some servers overwrite their environment.
         HANDRAIL_ACTION=$tag.$1. "$shell" -c '
             text=$(cat "$0.sh")
@@ -183,7 +189,7 @@ while [ -d "$dir" ]; do cat <&5 >&2; done 3<&- >/dev/null &
 # In the foreground, because a background shell would pass on an ignored SIGINT to every command.
 exec 3<&- >/dev/null 2>&1
 while [ -d "$dir" ]; do
-    "$shell" -s <"$dir/in" 4<&- 5<&-
+    HANDRAIL_ACTION=$tag.shell. "$shell" -s <"$dir/in" 4<&- 5<&-
     status=$?
     start_shell # before the host hears of it and sends the next action
     printf '\036%s %s\037' "$exit_key" "$status" >&5

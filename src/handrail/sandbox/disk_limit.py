@@ -1,0 +1,216 @@
+"""Decides when a sandbox has written too much, and gives the room back."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from handrail.sandbox.gauges import Gauge, InodeGauge, MemoryFolder, disk_gauges
+from handrail.sandbox.launcher import Launcher
+from handrail.sandbox.limits import size
+from handrail.sandbox.written_files import Census, File, files_being_written
+
+_ABSOLUTE_PATH = re.compile(r"""(?<![\w./])/[^\s"'`;&|<>()\0]+""")
+_CLOCK_SLACK = 0.02  # files are stamped by a coarser clock
+
+
+@dataclass(frozen=True)
+class Excess:
+    cause: str
+    census: Census
+
+
+class DiskLimit:
+    """A sandbox may write `sandbox.disk_mb`, and may not fill a disk or a folder in memory.
+
+    Others write to the same disks, so a falling gauge only leads to a count of the sandbox's own
+    files. A period begins with each action, and after each stop.
+    """
+
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._limits = launcher.limits
+        self._began = time.time() - _CLOCK_SLACK
+        self._period = self._began
+        self._disks = disk_gauges([*launcher.writable, *launcher.shared_folders()])
+        self._memory_folders: list[Gauge] = []
+        self._allowed = self._limits.disk
+        self._until_census = self._limits.disk  # the room that may go before files are counted
+        self._written_before: Mapping[int, int] = {}  # by each process, when the period began
+        self._hidden_before = 0
+        self._action = ""  # the text of the one that began the period
+
+    def find_memory_folders(self, root: Path) -> None:
+        """`root` is the sandbox's own, as the host reaches it."""
+        self._memory_folders = []
+        for name in self._launcher.memory_folders:
+            path = root / name.lstrip("/")
+            with contextlib.suppress(OSError):
+                if path.stat().st_dev not in (
+                    root.stat().st_dev,
+                    self._launcher.tree.stat().st_dev,
+                ):
+                    most = self._limits.memory_folder
+                    folder = MemoryFolder(path, name, most, self._launcher.isolated)
+                    self._memory_folders.append(folder)
+
+    @property
+    def _gauges(self) -> list[Gauge]:
+        return [*self._disks, *self._memory_folders]
+
+    @property
+    def room(self) -> int:
+        """How much could be written at the last reading. Below zero, `judge` is due."""
+        return min([self._until_census, *(gauge.free - gauge.floor for gauge in self._gauges)])
+
+    def update(self) -> None:
+        self._until_census -= sum(gauge.update() for gauge in self._disks)
+        for gauge in self._memory_folders:
+            gauge.update()
+
+    def begin_period(self, written: Mapping[int, int], action: str = "") -> None:
+        self._action = action
+        self._period = time.time() - _CLOCK_SLACK
+        self._written_before = written
+        for gauge in self._gauges:
+            gauge.begin_period()
+
+    def judge(self, written: Mapping[int, int]) -> Excess | None:
+        """`written` has the bytes that each of the sandbox's processes has written."""
+        self.update()
+        low = next((gauge for gauge in self._gauges if gauge.free < gauge.floor), None)
+        if isinstance(low, MemoryFolder):
+            census = self._count_memory_folder(low, written)
+        else:
+            census = self._count_disks(written)
+        cause = None
+        if low and self._is_to_blame(census, low):
+            cause = self._name(low)
+        elif census.total > self._allowed and not isinstance(low, MemoryFolder):
+            cause = self._limits.name_disk()
+        if low:
+            low.lower_floor()
+            low.share /= 2  # several sandboxes may be filling it together
+        if not isinstance(low, MemoryFolder):
+            self._allow_more(census.total)
+        return Excess(cause, census) if cause else None
+
+    def _allow_more(self, total: int) -> None:
+        """A sandbox at its limit keeps some room, for the commands that tidy up."""
+        self._allowed = max(self._limits.disk, total + self._limits.disk // 16)
+        self._until_census = self._allowed - total
+
+    def _count_disks(self, written: Mapping[int, int]) -> Census:
+        launcher = self._launcher
+        census = Census(self._began, self._period)
+        for folder, name in launcher.writable.items():
+            census.add_folder(folder, name)
+        for file in files_being_written(written):
+            if launcher.writes_elsewhere or not file.status.st_nlink:
+                census.add(file)
+        for file in self._files_made_by_name():
+            census.add(file)
+        if launcher.writes_elsewhere or not census.is_complete:
+            disks = [gauge for gauge in self._disks if not isinstance(gauge, InodeGauge)]
+            self._add_unlisted(census, disks, written)
+        hidden = launcher.hidden_bytes()
+        census.total += hidden
+        census.recent += max(0, hidden - self._hidden_before)
+        self._hidden_before = hidden
+        return census
+
+    def _count_memory_folder(self, folder: MemoryFolder, written: Mapping[int, int]) -> Census:
+        census = Census(self._began, self._period)
+        if folder.is_private:
+            census.add_folder(folder.path, folder.name)
+        for file in (*files_being_written(written), *self._files_made_by_name()):
+            if file.name.startswith(f"{folder.name}/"):
+                census.add(file)
+        self._add_unlisted(census, [folder], written)
+        return census
+
+    def _files_made_by_name(self) -> Iterator[File]:
+        """The files that the action names, and that are no older than it.
+
+        In a folder that others use too, nothing else shows whose a closed file is.
+        """
+        if not (root := self._launcher.root_on_host()):
+            return
+        for name in set(_ABSOLUTE_PATH.findall(self._action)):
+            path = os.path.normpath(name).lstrip("/")
+            with contextlib.suppress(OSError, ValueError):
+                file = File(root, path, name, (root / path).lstat())
+                if file.status.st_ctime >= self._period and file.was_made_after(self._period):
+                    yield file
+
+    def _add_unlisted(
+        self, census: Census, gauges: list[Gauge], written: Mapping[int, int]
+    ) -> None:
+        """Files that cannot be listed hold at most what was written, and at most what was lost."""
+        lost = sum(gauge.first - gauge.free for gauge in gauges)
+        census.total = max(census.total, min(sum(written.values()), lost))
+        lost = sum(gauge.at_start - gauge.free for gauge in gauges)
+        census.recent = max(census.recent, min(self._written_lately(written, written), lost))
+
+    def _written_lately(self, pids: Iterable[int], written: Mapping[int, int]) -> int:
+        return sum(
+            written[pid] - self._written_before.get(pid, 0) for pid in pids if pid in written
+        )
+
+    def _is_to_blame(self, census: Census, low: Gauge) -> bool:
+        if isinstance(low, MemoryFolder) and low.is_private:
+            return True
+        if isinstance(low, InodeGauge) and self._launcher.writes_elsewhere:
+            return True  # nothing shows who made an empty file in a shared folder
+        is_main_writer = census.recent >= low.share * (low.at_start - low.free)
+        return is_main_writer and census.total >= low.free // 4
+
+    def _name(self, low: Gauge) -> str:
+        if isinstance(low, MemoryFolder):
+            return (
+                f"The sandbox reached its limit on {low.name}, which is kept in memory and holds "
+                f"{size(low.size)} (at most a quarter of sandbox.memory_mb)."
+            )
+        left = f"only {size(low.free)} free"
+        if isinstance(low, InodeGauge):
+            left = "room for few more files"
+        return f"The sandbox reached its limit on disk: the disk was nearly full, with {left}."
+
+    def weigh(self, pids: list[int], written: Mapping[int, int], census: Census) -> int:
+        """How much these processes have written lately, or 0 if that is no real part of it all."""
+        weight = max(self.largest_open(pids), self._written_lately(pids, written))
+        return weight if weight >= census.real_part else 0
+
+    def largest_open(self, pids: list[int]) -> int:
+        files = files_being_written(pids)
+        return max((each.size for each in files if each.status.st_ctime >= self._period), default=0)
+
+    def make_room(self, census: Census) -> list[str]:
+        """Empty the largest new files, so that the run's log and the user's programs can go on.
+
+        Returns their names.
+        """
+        freed = 0
+        names = []
+        for file in sorted(census.large, key=lambda file: -file.size):
+            if file.size < census.real_part or freed > census.recent * 3 // 4:
+                break
+            if not file.status.st_nlink:  # it goes with its process
+                freed += file.size
+            elif self._is_sandboxes_own(file) and file.empty():
+                freed += file.size
+                names.append(file.name)
+        self._allowed = max(self._limits.disk, self._allowed - freed)
+        self.update()
+        return names
+
+    def _is_sandboxes_own(self, file: File) -> bool:
+        if file.status.st_nlink > 1:
+            return False
+        if not file.path:
+            return file.was_made_after(self._began)
+        layout = self._launcher.layout
+        return file.top != layout.tree or not os.path.lexists(layout.origin / file.path)
