@@ -1,7 +1,5 @@
 """Lets a person play the model."""
 
-import contextlib
-import importlib
 import sys
 from collections.abc import Sequence
 
@@ -22,16 +20,28 @@ class Human(Model):
     def complete(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Reply:
         if not self._briefed:
             self._briefed = True
-            if sys.stdin.isatty():
-                with contextlib.suppress(ImportError):
-                    importlib.import_module("readline")  # gives input() a history and editing
             print(f"{visible(messages[0].text)}\n\nType one command at a time. Ctrl-D leaves.")
-        try:
-            lines = [""]
-            while not lines[0].strip():
-                lines = [input("\nhandrail$ ")]
-            while awaits_text("\n".join(lines)):
-                lines.append(input("> "))
-        except EOFError:
-            raise OutOfReplies("the input ended") from None
-        return compose("", "\n".join(lines), bool(tools), f"human_{len(messages)}")
+        read = _read_at_terminal if sys.stdin.isatty() else _read_piped
+        action: str | None = ""
+        while action is not None and not action.strip():
+            action = read()
+        if action is None:
+            raise OutOfReplies("the input ended")
+        return compose("", action, bool(tools), f"human_{len(messages)}")
+
+
+def _read_at_terminal() -> str | None:
+    from handrail.keyboard.prompt import ask  # prompt_toolkit takes 0.1 s to load
+
+    sys.stdout.flush()
+    return ask("", "handrail", lambda text: not awaits_text(text))
+
+
+def _read_piped() -> str | None:
+    try:
+        action = input("\nhandrail$ ")
+        while awaits_text(action):
+            action += "\n" + input("> ")
+    except EOFError:
+        return None
+    return action

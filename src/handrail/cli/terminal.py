@@ -15,6 +15,8 @@ from handrail.episode.listener import Listener
 from handrail.episode.result import Result
 from handrail.errors import InputError
 from handrail.facts import Facts, Window
+from handrail.keyboard.typeahead import collecting
+from handrail.keyboard.typeahead import has_terminal as has_terminal
 from handrail.messages import Delta, ToolCall
 from handrail.models.estimates import ESTIMATE_NOTE, FREE_NOTE
 from handrail.printable import visible
@@ -35,21 +37,10 @@ def money(cost: float | None, estimated: bool = False) -> str:
 
 def ask(question: str) -> str | None:
     """Ask at the terminal, even if the issue came on standard input. None with no terminal."""
-    try:
-        with open("/dev/tty", "r+b", buffering=0) as tty:
-            tty.write(question.encode())
-            answer = tty.readline()
-    except OSError:
-        return None
-    return answer.decode(errors="replace").strip() if answer else None
+    from handrail.keyboard import prompt  # prompt_toolkit takes 0.1 s to load
 
-
-def has_terminal() -> bool:
-    """Whether we are in the foreground of a terminal, where a person can answer."""
-    for stream in (sys.stdin, sys.stderr, sys.stdout):
-        with contextlib.suppress(OSError, ValueError):
-            return os.tcgetpgrp(stream.fileno()) == os.getpgrp()
-    return False
+    answer = prompt.ask(question)
+    return answer and answer.strip()
 
 
 def confirm_sandbox(settings: Settings) -> Settings:
@@ -233,16 +224,17 @@ class Terminal(Listener):
 
 @contextlib.contextmanager
 def handling_signals(handle: Callable[[int, object], None]) -> Iterator[None]:
-    """Calls `handle` on SIGINT, SIGTERM and SIGHUP."""
+    """Calls `handle` on SIGINT, SIGTERM and SIGHUP, and keeps what is typed from the shell."""
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
         numbers.append(signal.SIGHUP)
-    earlier = {number: signal.signal(number, handle) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
+    with collecting():
+        earlier = {number: signal.signal(number, handle) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
 
 
 def _write(text: str, style: str = "") -> None:

@@ -1,0 +1,168 @@
+"""Collects what is typed while no question is open.
+
+Left in the terminal, it would answer the next question, or the user's shell would run it.
+"""
+
+import atexit
+import contextlib
+import functools
+import os
+import re
+import select
+import signal
+import sys
+import termios
+import threading
+import time
+from collections.abc import Iterator
+
+from handrail.printable import visible
+
+# Input that comes sooner than this after other input belongs to the same paste.
+PASTE_GAP_SECONDS = 0.15
+_LONGEST_PASTE_SECONDS = 10
+_POLL_SECONDS = 0.05
+_KEY_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|O.)")
+_END_BRACKETED_PASTE = b"\x1b[?2004l"
+_FLAGS = 3  # the places of the local flags and the control characters in a terminal's attributes
+_CHARACTERS = 6
+
+
+def has_terminal() -> bool:
+    """Whether we are in the foreground of a terminal, where a person can answer."""
+    for stream in (sys.stdin, sys.stderr, sys.stdout):
+        with contextlib.suppress(OSError, ValueError):
+            return os.tcgetpgrp(stream.fileno()) == os.getpgrp()
+    return False
+
+
+class Keyboard:
+    """The terminal's input. Once this exists, nothing typed is left there when the process ends."""
+
+    def __init__(self) -> None:
+        self.descriptor = os.open("/dev/tty", os.O_RDWR)
+        self.lock = threading.RLock()  # held by whoever is reading
+        self.history: list[str] = []  # answers, and text that was not sent
+        self.is_asking = False
+        self._input = os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK)
+        self._typed = bytearray()
+        self._last_typed = 0.0
+        self._usual_mode = termios.tcgetattr(self.descriptor)
+        atexit.register(self.show_unsent)
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    signal.signal(number, self._end_by_signal)
+
+    def _end_by_signal(self, number: int, _: object) -> None:
+        self.show_unsent()
+        with contextlib.suppress(OSError, termios.error):
+            if self._is_ours():
+                termios.tcsetattr(self.descriptor, termios.TCSANOW, self._usual_mode)
+                if self.is_asking:
+                    os.write(self.descriptor, _END_BRACKETED_PASTE + b"\n")
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    def _is_ours(self) -> bool:
+        """A job in the background is stopped if it reads the terminal or changes its mode."""
+        try:
+            return os.tcgetpgrp(self.descriptor) == os.getpgrp()
+        except OSError:
+            return False
+
+    @contextlib.contextmanager
+    def unbuffered(self) -> Iterator[None]:
+        """A terminal otherwise holds back half a line, cuts a long one, and drops all at Ctrl-C."""
+        before = None
+        with contextlib.suppress(termios.error):
+            mode = termios.tcgetattr(self.descriptor)
+            if self._is_ours() and mode[_FLAGS] & termios.ICANON:
+                before = termios.tcgetattr(self.descriptor)
+                mode[_FLAGS] = mode[_FLAGS] & ~termios.ICANON | termios.NOFLSH
+                mode[_CHARACTERS][termios.VMIN] = 1
+                mode[_CHARACTERS][termios.VTIME] = 0
+                termios.tcsetattr(self.descriptor, termios.TCSANOW, mode)
+        try:
+            yield
+        finally:
+            if before and self._is_ours():
+                with contextlib.suppress(termios.error):
+                    termios.tcsetattr(self.descriptor, termios.TCSANOW, before)
+
+    @contextlib.contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Read as the user types, since Ctrl-C cannot pass a long paste that waits to be read."""
+        is_over = threading.Event()
+
+        def collect() -> None:
+            while not is_over.wait(_POLL_SECONDS):
+                with self.lock:
+                    while self._read(0):
+                        pass
+
+        with self.unbuffered():
+            threading.Thread(target=collect, daemon=True).start()
+            try:
+                yield
+            finally:
+                is_over.set()
+
+    def _read(self, seconds: float) -> bool:
+        """Returns whether anything came within that time."""
+        with contextlib.suppress(OSError):
+            is_ready = self._is_ours() and select.select([self._input], [], [], seconds)[0]
+            if is_ready and (data := os.read(self._input, 1 << 16)):
+                self.keep(data)
+                return True
+        return False
+
+    def keep(self, data: bytes) -> None:
+        self._typed += data
+        self._last_typed = time.monotonic()
+
+    def show_unsent(self) -> None:
+        """Empty the terminal's input, and tell the user what was in it."""
+        deadline = time.monotonic() + _LONGEST_PASTE_SECONDS
+        with self.lock, self.unbuffered():
+            while time.monotonic() < deadline:
+                if not self._read(max(0, self._last_typed + PASTE_GAP_SECONDS - time.monotonic())):
+                    break
+            text = _as_edited(self._typed.decode(errors="replace"))
+            self._typed.clear()
+        if text:
+            self.history.append(text)
+            lines = "".join(f"  {line}\n" for line in visible(text).split("\n"))
+            self.write(f"\nYou typed this while no question was open, so it was not used:\n{lines}")
+
+    def write(self, text: str) -> None:
+        with contextlib.suppress(OSError), open(self.descriptor, "wb", closefd=False) as terminal:
+            terminal.write(text.encode(errors="replace"))
+
+
+def _as_edited(typed: str) -> str:
+    kept: list[str] = []
+    for character in _KEY_SEQUENCE.sub("", typed).replace("\r\n", "\n").replace("\r", "\n"):
+        if character not in "\b\x7f":
+            kept.append(character)
+        elif kept and kept[-1] != "\n":
+            kept.pop()
+    return "".join(kept).strip()
+
+
+@functools.cache
+def keyboard() -> Keyboard | None:
+    """None with no terminal."""
+    try:
+        return Keyboard()
+    except (OSError, termios.error):
+        return None
+
+
+def collecting() -> contextlib.AbstractContextManager[None]:
+    """For the time that a model works."""
+    keys = keyboard() if has_terminal() else None
+    # A pager at the end of a pipe reads the same terminal, so the keys are its own until we ask.
+    if keys and sys.stdout.isatty():
+        return keys.collecting()
+    return contextlib.nullcontext()
