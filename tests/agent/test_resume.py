@@ -70,13 +70,16 @@ def test_a_spent_budget_and_an_outage_are_resumed(project, sandbox):
 
 
 def test_a_full_disk_loses_no_reply(project, tmp_path, bwrap):
-    """The run's folder is a small file system of its own, which the model fills."""
-    script = [bash(FIX), bash("cat /dev/zero > ../../../../filler"), bash("echo " + "x" * 9000)]
+    """The run's folder is a small file system of its own, which another program fills."""
+    wait = f"touch {tmp_path}/fill; until [ -e {tmp_path}/full ]; do sleep 0.05; done"
+    script = [bash(FIX), bash(wait), bash("echo " + "x" * 9000)]
     disk = tmp_path / "disk"
     disk.mkdir()
     with ScriptedServer("chat", [*script, bash("submit")]) as server:
         fix = [*HANDRAIL, "fix", "issue", "--repo", project, "--out", disk / "run"]
         steps = (
+            '(for n in $(seq 1200); do [ -e "$0/../fill" ] || sleep 0.05; done; '
+            'cat /dev/zero > "$0/filler"; touch "$0/../full") & '
             '"$@"; echo "first $?"; rm "$0/filler"; "$1" -m handrail resume "$0/run"; '
             'echo "second $?"; cp -r "$0/run" "$0/../saved"'
         )

@@ -15,6 +15,10 @@ _PATH = re.compile(r"\S*[/\\]\S*|\S+\.\w{1,8}|(~|\.{0,2}|[\w-]+)/.*\.(md|txt|rst
 
 def read_issue(argument: str) -> str:
     path = os.path.expanduser(argument)
+    if argument == "-" and sys.stdin.isatty():  # the terminal itself would cut a long line
+        from handrail.keyboard.prompt import ask
+
+        return ask("Type or paste the issue, and then press Ctrl-D.", "", lambda _: False) or ""
     if argument == "-":
         return _read(sys.stdin.buffer, "standard input")
     if os.path.isdir(path) and argument:
