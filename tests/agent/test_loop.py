@@ -96,9 +96,9 @@ def test_a_wrong_call_gets_an_answer(project, protocol):
 
 def test_an_unknown_price_is_never_zero(project, protocol):
     server = {"model": ("anthropic" if protocol == "messages" else "openai") + "/home-made"}
-    usage = Usage(input=100, output=1)
+    usage = Usage(input=10_000, output=1)
     script = [bash(FIX, usage=usage), bash("ls", usage=usage)]
-    for limit, reason in [({"limits__steps": 2}, "step"), ({"limits__tokens": 150}, "token")]:
+    for limit, reason in [({"limits__steps": 2}, "step"), ({"limits__tokens": 25_000}, "token")]:
         result, _ = fix_with(script, project, protocol, server=server, **limit)
         assert (result.stop_reason, result.steps) == (f"{reason}_limit", 2)
         assert json.loads((result.run / "result.json").read_text())["cost"] is None
@@ -106,13 +106,13 @@ def test_an_unknown_price_is_never_zero(project, protocol):
 
 
 def test_cached_tokens_are_priced_apart_and_the_cost_limit_holds(project, protocol):
-    usage = Usage(input=1000, cached=900, output=10)
-    prices = {"input": 1000, "cached": 100, "output": 10_000}  # $0.29 a reply
+    usage = Usage(input=100_000, cached=90_000, output=1000)
+    prices = {"input": 10, "cached": 1, "output": 100}  # $0.29 a reply, and $1.10 with no cache
     script = [bash("ls", usage=usage), bash("pwd", usage=usage), bash(FIX, usage=usage)]
-    result, server = fix_with(script, project, protocol, model__prices=prices, limits__cost=0.8)
+    result, server = fix_with(script, project, protocol, model__prices=prices, limits__cost=1.8)
     assert (result.stop_reason, result.files) == ("cost_limit", ["calc.py"])
     assert result.cost == pytest.approx(0.87)
-    assert (result.usage.input, result.usage.cached) == (3000, 2700)
+    assert (result.usage.input, result.usage.cached) == (300_000, 270_000)
     assert sent(server).count("Little of the budget is left") == 1
 
 

@@ -139,10 +139,12 @@ def test_the_time_limit_stops_a_check_and_does_not_call_it_failed(project, check
 @each_protocol
 def test_broken_streams_count_against_the_cost_limit(project, protocol, monkeypatch):
     monkeypatch.setattr("handrail.models.remote._backoff", lambda _: 0)
-    limits = {"model.prices": PRICES, "limits.cost": 0.01}
+    limits = {"model.prices": {"input": 1000, "output": 0}, "limits.cost": 4}
     result, server = fix_with(lambda _: Broken(bash("true")), project, protocol, **limits)
-    assert (result.stop_reason, len(server.requests), result.estimated) == ("cost_limit", 1, True)
-    assert result.cost == events_of(result.run, "charged")[0].reply.cost > 0.01
+    assert (result.stop_reason, result.estimated) == ("cost_limit", True)
+    bills = [event.reply.cost for event in events_of(result.run, "charged")]
+    assert len(bills) == len(server.requests)
+    assert 2 < result.cost == pytest.approx(sum(bills)) and result.cost <= 4
 
 
 def test_a_run_that_ends_in_broken_streams_reports_their_cost(project, monkeypatch):

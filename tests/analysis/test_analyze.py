@@ -6,6 +6,7 @@ import pytest
 
 from handrail.analysis.shell import invocations
 from handrail.cli import main
+from handrail.messages import Usage
 from tests.analysis.samples import (
     ATTACK,
     BAD_EDIT,
@@ -220,9 +221,9 @@ def test_the_judge_labels_only_what_no_rule_explains_and_is_paid_once(tmp_path, 
 
 def test_the_judge_stops_at_its_cost_limit(tmp_path, analyze):
     batch(tmp_path)
-    found, asked = judged(
-        analyze, tmp_path, [Say('{"category": "incorrect"}')], "--judge-cost=1e-6"
-    )
+    dear = Say('{"category": "incorrect"}', usage=Usage(input=500, output=800))
+    found, asked = judged(analyze, tmp_path, [dear], "--judge-cost=0.012")
+    assert 800 < asked[0].body["max_completion_tokens"] < 1200
     assert (len(asked), found["failures"]["unknown"]) == (1, 1)
 
 

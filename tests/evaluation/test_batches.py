@@ -187,7 +187,7 @@ def test_the_budget_holds_by_an_estimate_that_is_marked(tmp_path, out, capsys):
     tasks = own_tasks(tmp_path, "a")
     script = [bash(FIX, usage=DOLLAR)]
     with ScriptedServer("chat", script, model="openai/gpt-9-unreleased") as server:
-        assert run_eval(tasks, server, out, "--budget=1") == 1
+        assert run_eval(tasks, server, out, "--budget=1", "--max-cost=50") == 1
     assert (read_report(out)["estimated"], round(read_report(out)["spent"])) == (True, 15)
     assert main(["compare", str(out)]) == 0
     shown = capsys.readouterr().out
@@ -198,8 +198,7 @@ def test_the_budget_holds_by_an_estimate_that_is_marked(tmp_path, out, capsys):
 def test_a_run_that_is_stopped_at_its_own_limit_still_ends(tmp_path, out):
     flags = [*PRICED, "--max-cost=1"]
     with ScriptedServer("chat", lambda body: solve(body, usage=DOLLAR)) as server:
-        assert run_eval(own_tasks(tmp_path, "a"), server, out, *flags, "--budget=1") == 1
-        assert run_eval(own_tasks(tmp_path, "a"), server, out, *flags) == 0
+        assert run_eval(own_tasks(tmp_path, "a"), server, out, *flags, "--budget=1") == 0
     assert (read_report(out)["resolved_ids"], len(server.requests)) == (["a"], 1)
 
 

@@ -7,8 +7,10 @@ import pytest
 
 from handrail import InputError
 from handrail.cli import main
+from handrail.config.sandbox import SandboxSettings
 from handrail.config.settings import load_settings
 from handrail.evaluation import grade, load_tasks
+from handrail.evaluation.tasks.swe_bench import SweBenchTask
 from tests.evaluation.support import (
     GOLD,
     WRONG,
@@ -153,12 +155,33 @@ def test_a_skipped_test_resolves_on_rebench_but_earns_nothing(tmp_path, benchmar
     assert (verdict.resolved, verdict.tampering, verdict.reward) == (True, "it skips sum", 0)
 
 
+@pytest.mark.parametrize(
+    ("changes", "is_granted"),
+    [
+        ({}, False),
+        ({"repo": "django/django", "version": "4.0", "eval_script": None}, False),
+        ({"eval_script": "git checkout a chrome.py\ngit apply <<'E'\n+Chrome\nE\npytest"}, False),
+        ({"eval_script": "export CHROME_BIN=/usr/bin/x\nnpm test"}, True),
+        ({"eval_script": "npx karma start"}, True),
+        ({"log_parser": "parse_log_karma"}, True),
+        ({"repo": "openlayers/openlayers"}, True),
+    ],
+)
+def test_only_a_task_with_a_browser_gets_sys_admin(changes, is_granted):
+    need_module("swebench")
+    task = SweBenchTask.model_validate(record_of("multilingual", "abc") | changes)
+    tests = task.tests(SandboxSettings(kind="docker:image"))
+    assert ("SYS_ADMIN" in tests.capabilities) == is_granted
+
+
 @in_podman
-def test_swe_bench_is_graded_with_the_official_capabilities(tmp_path, benchmark):
+@pytest.mark.parametrize("has_browser", [False, True])
+def test_swe_bench_is_graded_with_dockers_capabilities(tmp_path, benchmark, has_browser):
     record = benchmark("multilingual")
+    record["eval_script"] += "export CHROME_BIN=x\n" * has_browser
     record["eval_script"] += "grep CapEff /proc/self/status\n"
     granted = verdict_on(tmp_path, record, GOLD).log.split()[-1]
-    assert int(granted, 16) == 0xA80425FB | 1 << 21  # Docker's default, and SYS_ADMIN
+    assert int(granted, 16) == 0xA80425FB | has_browser << 21  # Docker's default, and SYS_ADMIN
 
 
 @in_podman

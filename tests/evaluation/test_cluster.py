@@ -102,8 +102,8 @@ def test_the_budget_holds_reply_by_reply(tmp_path, cluster):
     tasks, out = own_tasks(tmp_path, *"abcd"), tmp_path / "out"
     flags = ["--cluster", cluster[0], *PRICED, "--max-cost=50"]
     with ScriptedServer("chat", endless) as server:
-        for budget in (1, 6):
-            assert run_eval(tasks, server, out, *flags, f"--budget={budget}") == 1
+        for budget in (6, 8):
+            assert run_eval(tasks, server, out, *flags, f"--budget={budget}.5") == 1
             assert len(server.requests) == read_report(out)["spent"] == budget
 
 
@@ -111,7 +111,7 @@ def test_workers_stop_when_the_driver_is_killed_and_all_that_they_spent_counts(t
     from distributed import Client
 
     tasks, out = own_tasks(tmp_path, "a", "b"), tmp_path / "out"
-    flags = ["--cluster", cluster[0], *PRICED, "--max-cost=50", "--budget=10"]
+    flags = ["--cluster", cluster[0], *PRICED, "--max-cost=50", "--budget=10.5"]
 
     def script(body):
         if len(server.requests) >= 4:
@@ -149,15 +149,17 @@ def test_a_task_that_kills_its_worker_stays_within_its_limits(tmp_path, cluster)
         return Drop()
 
     with Client(cluster[0]) as client:
-        for limit, paid in [(50, jobs.ATTEMPTS), (2, 2)]:
+        for limit, paid in [(50, jobs.ATTEMPTS), (3.5, 2)]:
             flags = ["--cluster", cluster[0], *PRICED, f"--max-cost={limit}"]
             with ScriptedServer("chat", script) as server:
                 status = run_eval(tasks, server, out := tmp_path / str(limit), *flags)
             assert [place(each.body) for each in server.requests].count(("a", 0)) == paid
             [result] = lines(out / "results.jsonl")
-            assert result["cost"] == read_report(out)["spent"] == paid
+            assert result["cost"] == read_report(out)["spent"] <= limit
+            # The requests that were on their way count too.
+            assert round(result["cost"]) == len(server.requests)
             assert (status, result["stop_reason"]) == (
-                (0, "cost_limit") if limit == 2 else (3, None)
+                (0, "cost_limit") if limit == 3.5 else (3, None)
             )
 
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from handrail.models import remote
-from handrail.models.providers import connect
+from tests.models.conversation import connect
 from tests.servers import PROTOCOLS, ScriptedServer
 
 

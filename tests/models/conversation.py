@@ -1,6 +1,9 @@
 """Pieces of a conversation, shared by the tests."""
 
+from handrail.config.agent import Limits
 from handrail.messages import Message, Tool
+from handrail.models import providers
+from handrail.models.meter import Meter
 
 
 def _takes(argument):
@@ -30,3 +33,21 @@ def converse(model, steps, tools=(BASH,), start=START):
 
 def history(request):
     return request.body.get("messages") or request.body["input"]
+
+
+def connect(*arguments):
+    model = providers.connect(*arguments)
+    metered(model)
+    return model
+
+
+def metered(model, **limits):
+    """Gives the model a new meter. Returns the list that gets the bill of each lost request."""
+    lost = []
+
+    def record(charge):
+        if charge.status == "lost":
+            lost.append(charge.bill)
+
+    model.meter = Meter(Limits(**limits), record)
+    return lost

@@ -14,8 +14,7 @@ import pytest
 from handrail.config.model import ModelSettings
 from handrail.errors import InputError, ProviderError
 from handrail.messages import Usage
-from handrail.models.providers import connect
-from tests.models.conversation import BASH, LS, START, converse
+from tests.models.conversation import BASH, LS, START, connect, converse, metered
 from tests.servers import Raw, Say, ScriptedServer, Status, messages
 
 KEY = "dummy-key-0123456789"
@@ -137,7 +136,9 @@ def test_an_error_in_bedrocks_stream_is_retried_and_billed(monkeypatch):
     endings = iter([(4, error), ()])
     server, name = bedrock(monkeypatch, lambda body: aws_stream(body, *next(endings)))
     with server, closing(connect(ModelSettings(name=name))) as model:
-        assert model.complete(START, [BASH]).usage.input == 2 * SAID.usage.input
+        lost = metered(model)
+        reply = model.complete(START, [BASH])
+        assert [bill.usage.input for bill in (*lost, reply)] == [SAID.usage.input] * 2
 
 
 def test_a_token_that_an_error_repeats_is_hidden(monkeypatch):

@@ -8,8 +8,7 @@ import pytest
 from handrail.cli import main
 from handrail.config.model import ModelSettings, Prices
 from handrail.messages import Image, Message, Usage
-from handrail.models.providers import connect
-from tests.models.conversation import START
+from tests.models.conversation import START, connect, metered
 from tests.runs import bash, fix_with
 from tests.servers import Raw, Say, ScriptedServer
 
@@ -49,9 +48,9 @@ def test_a_hosted_model_with_no_listed_price_stops_at_the_cost_limit(
         flags += [f"--repo={project}", "--sandbox=host", f"--out={tmp_path}/run"]
         assert main(["fix", "the issue", *flags]) == 1
     result = json.loads((tmp_path / "run/result.json").read_text())
-    assert (result["stop_reason"], result["steps"], result["estimated"]) == ("cost_limit", 2, True)
+    assert (result["stop_reason"], result["steps"], result["estimated"]) == ("cost_limit", 1, True)
     shown = " ".join(capsys.readouterr().out.split())
-    assert "an estimated $3.00" in shown
+    assert "an estimated $1.50" in shown
     assert "$15 for a million input tokens" in shown
 
 
@@ -100,6 +99,8 @@ def test_a_server_that_omits_usage_stops_at_the_limits(project, limit, amount):
 def test_a_request_that_timed_out_is_counted(serve):
     script = [Say("Late.", delay=3), Say("Done.", usage=TENTH)]
     server, model = serve("chat", script, timeout=1)
-    reply = model.complete(START, [])
-    assert reply.estimated
-    assert reply.usage.input >= TENTH.input + len(server.requests[0].raw) / 3
+    lost = metered(model)
+    assert model.complete(START, []).usage == TENTH
+    [bill] = lost
+    assert bill.estimated and bill.usage.input >= len(server.requests[0].raw) // 4
+    assert bill.usage.output >= 50  # for the second of silence

@@ -9,8 +9,7 @@ import pytest
 from handrail.config.model import ModelSettings, Prices
 from handrail.errors import ContextOverflow, ProviderError
 from handrail.messages import Message, Usage
-from handrail.models.providers import connect
-from tests.models.conversation import BASH, START
+from tests.models.conversation import BASH, START, connect, metered
 from tests.servers import Drop, Empty, Events, Overflow, Raw, Say, ScriptedServer, Status
 
 KEY = "sk-test-0123456789abcdef"
@@ -77,18 +76,17 @@ def test_a_slow_reply_times_out(serve, protocol):
 
 def test_empty_replies_are_billed_even_across_an_error(serve, protocol):
     usage = Usage(input=1000, output=10)
-    script = [Empty(usage=usage, thinking="Hm."), Overflow(), *[Say("Done.", usage=usage)] * 2]
+    script = [Empty(usage=usage, thinking="Hm."), Overflow(), Say("Done.", usage=usage)]
     _, model = serve(protocol, script, prices=Prices(input=1000, output=0))
     assert isinstance(failure(model), ContextOverflow)
     reply = model.complete(START, [])
-    assert (reply.usage, reply.cost) == (Usage(input=2000, output=20), 2)
-    assert model.complete(START, []).cost == 1
+    assert (reply.usage, reply.cost, model.meter.cost) == (usage, 1, 2)
 
 
 def test_a_model_that_stays_silent_yields_an_empty_billed_reply(serve, protocol):
     _, model = serve(protocol, lambda _: Empty(usage=Usage(input=5)))
     reply = model.complete(START, [])
-    assert (reply.text, reply.native, reply.usage) == ("", None, Usage(input=15))
+    assert (reply.text, reply.native, model.meter.tokens) == ("", None, 15)
 
 
 def test_a_refused_key_stops_at_once_and_is_named_but_not_shown(serve, protocol, monkeypatch):
@@ -279,5 +277,7 @@ def test_a_reply_that_finishes_in_an_error_is_billed_and_retried(serve, more, is
         Events([answer]) if is_streamed else Raw(answer),
         Say("Done.", usage=Usage(5, output=1)),
     ]
-    reply = serve("chat", script)[1].complete(START, [])
-    assert (reply.text, reply.usage) == ("Done.", Usage(75, output=10))
+    _, model = serve("chat", script)
+    lost = metered(model)
+    assert model.complete(START, []).text == "Done."
+    assert [bill.usage for bill in lost] == [Usage(70, output=9)]

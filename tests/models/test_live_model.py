@@ -11,7 +11,7 @@ import pytest
 from handrail.config.model import ModelSettings
 from handrail.errors import ContextOverflow
 from handrail.messages import Message
-from handrail.models.providers import connect
+from tests.models.conversation import connect
 
 URL = os.environ.get("HANDRAIL_LIVE_BASE_URL")
 NAME = os.environ.get("HANDRAIL_LIVE_MODEL")

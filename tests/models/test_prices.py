@@ -4,8 +4,7 @@ import pytest
 from handrail.config.model import ModelSettings, Prices
 from handrail.messages import Usage
 from handrail.models.prices import cost, look_up
-from handrail.models.providers import connect
-from tests.models.conversation import START
+from tests.models.conversation import START, connect
 from tests.servers import Say
 
 

@@ -7,8 +7,7 @@ from pydantic import ValidationError
 
 from handrail.config.model import ModelSettings
 from handrail.errors import InputError
-from handrail.models.providers import connect
-from tests.models.conversation import START
+from tests.models.conversation import START, connect
 from tests.servers import Say, ScriptedServer
 
 URL = "http://127.0.0.1:1/v1"  # never contacted

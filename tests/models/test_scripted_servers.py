@@ -10,8 +10,7 @@ import pytest
 
 from handrail.errors import ProviderError
 from handrail.messages import Native
-from handrail.models.providers import connect
-from tests.models.conversation import BASH, LS, PATCH, START, converse
+from tests.models.conversation import BASH, LS, PATCH, START, connect, converse
 from tests.servers import Say, ScriptedServer
 
 

@@ -12,7 +12,7 @@ from handrail.config.model import Prices
 from handrail.errors import Cancelled, ProviderError
 from handrail.messages import Usage
 from handrail.models import estimates
-from tests.models.conversation import BASH, LS, START, converse, history
+from tests.models.conversation import BASH, LS, START, converse, history, metered
 from tests.servers import Broken, Events, Raw, Say, Status
 from tests.support import eventually
 
@@ -67,7 +67,7 @@ def test_streams_share_one_connection(serve, protocol):
     assert len({request.port for request in server.requests}) == 1
 
 
-@pytest.mark.parametrize("then", ["drop", "end", "stall", "ping", "error", "garbage"])
+@pytest.mark.parametrize("then", ["drop", "end", "stall", "ping", "empty", "error", "garbage"])
 def test_a_broken_stream_is_billed_and_retried(serve, protocol, then, monkeypatch):
     monkeypatch.setenv("MINE", KEY)
     turn = Broken(SAID, ERRORS[protocol] if then == "error" else then)
@@ -78,10 +78,10 @@ def test_a_broken_stream_is_billed_and_retried(serve, protocol, then, monkeypatc
         [turn, Say("Done.", usage=Usage(input=5, output=1))],
         prices=Prices(input=1e6, output=1e6),
         api_key_env="MINE",
-        timeout=1 if then in ("stall", "ping") else 60,
+        timeout=1 if then in ("stall", "ping", "empty") else 60,
     )
-    bills, told = [], []
-    model.on_charge, model.on_retry = bills.append, told.append
+    bills, told = metered(model), []
+    model.on_retry = told.append
     reply = model.complete(START, [BASH])
     assert (reply.text, reply.calls, reply.cost) == ("Done.", (), 6)
     assert server.requests[0].raw == server.requests[1].raw
@@ -95,17 +95,19 @@ def test_a_broken_stream_is_billed_and_retried(serve, protocol, then, monkeypatc
 def test_a_broken_stream_is_billed_by_the_servers_count_where_there_is_one(serve):
     lost = Broken(replace(SAID, usage=Usage(input=9000, cached=8000)))
     _, model = serve("messages", [lost, Say("Done.", usage=Usage(input=5, output=1))])
-    usage = model.complete(START, []).usage
-    assert (usage.input, usage.cached) == (9005, 8000)
+    bills = metered(model)
+    model.complete(START, [])
+    assert [(bill.usage.input, bill.usage.cached) for bill in bills] == [(9000, 8000)]
 
 
 def test_thinking_that_was_not_shown_is_billed_by_its_time():
-    assert estimates.unfinished(Usage(input=9), size=30, seconds=60) == Usage(9, output=3000)
+    assert estimates.unfinished_output(size=30, seconds=60) == 3000
 
 
 def test_an_error_before_any_text_is_not_billed(serve, protocol):
     _, model = serve(protocol, [Events([ERRORS[protocol]]), Say("Done.", usage=Usage(5, output=1))])
-    assert model.complete(START, []).usage == Usage(5, output=1)
+    model.complete(START, [])
+    assert model.meter.tokens == 6
 
 
 def test_a_lasting_error_in_a_stream_is_not_retried(serve, protocol):
@@ -120,8 +122,8 @@ def test_a_lasting_error_in_a_stream_is_not_retried(serve, protocol):
 )
 def test_another_thread_stops_a_reply_and_the_model_can_be_asked_again(serve, protocol, turn):
     server, model = serve(protocol, [turn, Say("Done.")])
-    stop, bills = threading.Event(), []
-    model.should_stop, model.on_charge = stop.is_set, bills.append
+    stop, bills = threading.Event(), metered(model)
+    model.should_stop = stop.is_set
     threading.Thread(target=lambda: (eventually(lambda: server.requests), stop.set())).start()
     with pytest.raises(Cancelled):
         model.complete(START, [])
@@ -136,7 +138,8 @@ def test_an_interrupt_hangs_up_and_is_billed(serve, protocol):
     def interrupt(_):
         raise KeyboardInterrupt
 
-    model.on_delta, model.on_charge = interrupt, (bills := []).append
+    model.on_delta = interrupt
+    bills = metered(model)
     with pytest.raises(KeyboardInterrupt):
         model.complete(START, [])
     assert eventually(lambda: server.requests[0].hung_up)
@@ -155,7 +158,8 @@ def test_a_request_stopped_while_it_connects_is_neither_sent_nor_billed(
         return resolve(*arguments)
 
     monkeypatch.setattr(socket, "getaddrinfo", slowly)
-    model.should_stop, model.on_charge = stop.is_set, (bills := []).append
+    model.should_stop = stop.is_set
+    bills = metered(model)
     with pytest.raises(Cancelled):
         model.complete(START, [])
     assert (server.requests, bills) == ([], [])

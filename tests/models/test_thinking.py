@@ -5,8 +5,7 @@ from contextlib import closing
 import pytest
 
 from handrail.config.model import ModelSettings
-from handrail.models.providers import connect
-from tests.models.conversation import START
+from tests.models.conversation import START, connect
 from tests.servers import Raw, Say, Status
 
 ADAPTIVE = {"type": "adaptive", "display": "summarized"}

@@ -18,6 +18,11 @@ from tests.servers.turns import Broken, Drop, Events, Overflow, Raw, Say, Status
 _DIALECTS = {"messages": messages, "responses": responses, "chat": chat}
 PROTOCOLS = tuple(_DIALECTS)
 _SSE = {"Content-Type": "text/event-stream; charset=utf-8"}
+_EMPTY_EVENTS = {
+    "messages": {"type": "content_block_delta", "index": 0, "delta": {"text": ""}},
+    "responses": {"type": "response.output_text.delta", "delta": ""},
+    "chat": {"choices": [{"index": 0, "delta": {"content": ""}}]},
+}
 
 
 @dataclass
@@ -216,10 +221,15 @@ class _Handler(BaseHTTPRequestHandler):
         elif stream.then != "end":
             self.close_connection = True
             while stream.then != "drop" and not select.select([self.connection], [], [], 0.02)[0]:
-                self._send([": ping\n\n"] if stream.then == "ping" else [])
+                self._send(self._filler(stream.then))
             request.hung_up = stream.then != "drop"
             return
         self.wfile.write(b"0\r\n\r\n")
+
+    def _filler(self, then):
+        if then == "empty":
+            return [_EMPTY_EVENTS[self.server.scripted.protocol]]
+        return [": ping\n\n"] if then == "ping" else []
 
     def _send(self, events):
         for event in events:

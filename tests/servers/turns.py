@@ -26,8 +26,9 @@ class Say:
 class Broken:
     """A stream that stops after the first word of the reply's text.
 
-    Then it does as `then` says: "drop" the connection, "end" cleanly, "stall", "ping" for ever, or
-    send that dict as an event. A `threading.Event` holds the rest of the reply until it is set.
+    Then it does as `then` says: "drop" the connection, "end" cleanly, "stall", "ping" or send
+    "empty" events for ever, or send that dict as an event. A `threading.Event` holds the rest of
+    the reply until it is set.
     """
 
     say: Say

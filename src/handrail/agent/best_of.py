@@ -5,34 +5,38 @@ becomes a copy of the winner's, so that every command takes the run for its winn
 """
 
 import contextlib
-import threading
 from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
 
-from handrail.agent import selection
+from handrail.agent import budget, selection
 from handrail.agent.evidence import commands_to_try
 from handrail.agent.selection import Candidate
 from handrail.config.model import REPLAY
 from handrail.episode import checkpoints
 from handrail.episode.episode import Episode
 from handrail.episode.folders import ATTEMPTS_NAME, PUBLISHED_NAME, STORE_NAME, WORK_NAME
-from handrail.episode.listener import Listener
+from handrail.episode.listener import Cancel, Listener
 from handrail.episode.patches import PATCH_NAME
 from handrail.episode.result import RESULT_NAME, Result, write_result
 from handrail.errors import Cancelled, HandrailError, ProviderError
 from handrail.evidence.cross_testing import Patch, cross_test
 from handrail.evidence.evidence import Evidence
 from handrail.evidence.snapshot import Snapshot
-from handrail.messages import Reply, ToolCall, Usage
+from handrail.messages import ToolCall
 from handrail.models.base import Model
+from handrail.models.meter import LimitReached
 from handrail.repository.removal import remove_tree
 from handrail.repository.store import Store
 from handrail.runlog import events
 from handrail.runlog.log import read_events, replace_log
 from handrail.runlog.state import RunState
+from handrail.runlog.totals import spent_by_attempts
 from handrail.site.blueprint import Blueprint
 from handrail.site.site import Site
 from handrail.stop_reasons import INFRASTRUCTURE_FAILURES, StopReason
+from handrail.threads import in_thread
 
 # Starts or continues the attempt of this number, in this folder.
 RunAttempt = Callable[[int, Path, Listener], Result]
@@ -42,7 +46,8 @@ class BestOf:
     def __init__(self, episode: Episode, reviewer: Model, run_attempt: RunAttempt) -> None:
         self._episode, self._reviewer, self._run_attempt = episode, reviewer, run_attempt
         self._settings, self._listener = episode.settings, episode.listener
-        reviewer.should_stop = episode.listener.wants_pause.is_set
+        self._cancel = episode.listener.cancel
+        reviewer.should_stop = self._cancel.is_set
         self._numbers = range(1, episode.settings.agent.best_of + 1)
         self._candidates: dict[int, Candidate] = {}
 
@@ -51,11 +56,13 @@ class BestOf:
             self._announce_cost()
             for stale in (RESULT_NAME, PATCH_NAME):
                 (self._episode.folder / stale).unlink(missing_ok=True)
+            self._reviewer.meter = budget.meter(self._episode)
             try:
-                self._run_attempts()
-                if unfinished := self._unfinished():
-                    return self._stop(unfinished.stop_reason, unfinished.detail)
-                winner, reason = self._choose()
+                with budget.deadline(self._episode):
+                    self._run_attempts()
+                    if unfinished := self._unfinished():
+                        return self._stop(unfinished.stop_reason, unfinished.detail)
+                    winner, reason = self._choose()
             except (KeyboardInterrupt, Cancelled):
                 return self._stop(StopReason.INTERRUPTED, "")
             return self._become(winner, reason)
@@ -84,7 +91,7 @@ class BestOf:
     def _run_attempts(self) -> None:
         sandbox, started = self._settings.sandbox, self._episode.state.started
         needs_user = self._settings.agent.confirm or self._reviewer.name == "human"
-        # A batch runs its tasks side by side, and its budget allows for one reply from each.
+        # A batch already runs its tasks side by side.
         if not (sandbox.reaches_network or needs_user or started.task_id):
             self._run_side_by_side()
             return
@@ -96,31 +103,21 @@ class BestOf:
 
     def _run_side_by_side(self) -> None:
         listeners = {number: _Sibling(number, self._listener) for number in self._numbers}
-        errors: list[BaseException] = []
-
-        def work(number: int) -> None:
-            try:
-                self._attempt(number, listeners[number])
-            except BaseException as error:
-                errors.append(error)
-
-        threads = [threading.Thread(target=work, args=[n], daemon=True) for n in self._numbers]
-        for thread in threads:
-            thread.start()
+        # Futures, because a thread whose `join` was interrupted counts as ended in Python 3.11.
+        attempts: list[Future[Result]] = []
         try:
-            for thread in threads:
-                while thread.is_alive():
-                    thread.join(0.1)
-                    if self._listener.wants_pause.is_set():
-                        raise KeyboardInterrupt
+            for number, listener in listeners.items():
+                attempts.append(in_thread(partial(self._attempt, number, listener)))
+            while wait(attempts, 0.1).not_done:
+                if self._listener.wants_pause.is_set():
+                    raise KeyboardInterrupt
         except KeyboardInterrupt:
             for listener in listeners.values():
-                listener.wants_pause.set()
-            for thread in threads:  # each keeps the reply that it is waiting for
-                thread.join()
+                listener.wants_stop.set()
+            wait(attempts)  # each saves its work and its cost
             raise
-        if errors:
-            raise errors[0]
+        for attempt in attempts:
+            attempt.result()
 
     def _unfinished(self) -> Result | None:
         """A result that the run should stop with, so that it can be resumed."""
@@ -142,7 +139,9 @@ class BestOf:
         try:
             self._cross_test()
         except Cancelled:
-            raise
+            if not self._cancel.is_late:
+                raise
+            self._listener.note("There was no time to run the attempts' tests on each other.")
         except HandrailError as error:
             self._listener.note(f"The attempts' tests could not be run on each other: {error}")
         finally:
@@ -155,6 +154,8 @@ class BestOf:
         authors = [each for each in self._candidates.values() if each.result.patch]
         if not any(each.result.touched_tests for each in authors):
             return
+        if self._cancel.is_set():
+            raise Cancelled
         remove_tree(scratch := episode.folder / WORK_NAME)
         store, states = Store.create(scratch / "store"), {}
         for each in authors:
@@ -168,7 +169,7 @@ class BestOf:
         if not (tries := commands_to_try(self._settings, Snapshot(store, start.baseline))):
             return
         self._listener.status("Running each attempt's new tests on the others")
-        started, cancel = episode.state.started, self._listener.wants_pause
+        started, cancel = episode.state.started, self._cancel
         published = episode.folder / PUBLISHED_NAME / started.base.prefix if started.base else None
         blueprint = Blueprint(
             Path(started.repo), store, self._settings.sandbox, episode.redact, published
@@ -193,18 +194,24 @@ class BestOf:
 
     def _review(self, a: Candidate, b: Candidate) -> tuple[Candidate, str] | None:
         """A review that is in the log is not paid for again."""
-        episode, limit, pair = self._episode, self._settings.limits.cost, (a.number, b.number)
+        episode = self._episode
+        pair = (a.number, b.number)
         reviews = episode.state.reviews
         if not any(set(each.pair) == set(pair) for each in reviews):
-            is_spent = limit and sum(each.reply.cost or 0 for each in reviews) >= limit
-            if is_spent or self._reviewer.name == "human" or self._reviewer.name.startswith(REPLAY):
+            if self._reviewer.name == "human" or self._reviewer.name.startswith(REPLAY):
                 return None
-            if self._listener.wants_pause.is_set():
-                raise Cancelled
             self._listener.status(f"Reviewing attempts {a.number} and {b.number}")
             request = selection.review_request(episode.state.started.issue, a, b, episode.redact)
             try:
                 reply = self._reviewer.complete(request, ())
+            except Cancelled:
+                if not self._cancel.is_late:
+                    raise
+                self._listener.note("There was no time for the review, so the tests decide.")
+                return None
+            except LimitReached as error:
+                self._listener.note(f"The review reached its limit, so the tests decide: {error}")
+                return None
             except ProviderError as error:
                 self._listener.note(f"The review failed, so the tests decide: {error}")
                 return None
@@ -229,16 +236,15 @@ class BestOf:
             )
             for each in candidates
         )
-        reviews = self._episode.state.reviews
-        spent: list[Result | Reply] = [each.result for each in candidates if each is not winner]
-        spent += (each.reply for each in reviews)
-        costs = [each.cost for each in spent if each.cost is not None]
+        state = self._episode.state
+        others = (self._folder(n) for n in self._numbers if not winner or n != winner.number)
+        spent = state.spent + spent_by_attempts(others)
         return events.Chosen(
             choice=events.Choice(attempts, winner.number if winner else None, reason),
-            reviews=tuple(reviews),
-            cost=sum(costs) if len(costs) == len(spent) else None,
-            usage=sum((each.usage for each in spent if each.usage), Usage()),
-            estimated=any(each.estimated for each in spent),
+            reviews=tuple(state.reviews),
+            cost=spent.cost,
+            usage=spent.usage,
+            estimated=spent.estimated,
         )
 
     def _stop(self, reason: str, detail: str) -> Result:
@@ -267,7 +273,9 @@ class _Sibling(Listener):
     def __init__(self, number: int, parent: Listener) -> None:
         super().__init__()
         self._name, self._parent = f"Attempt {number}", parent
-        self._number, self.wants_stop = number, parent.wants_stop
+        self._number = number
+        self.wants_stop = Cancel(parent.wants_stop)
+        self.shared_budget = parent.shared_budget
         self.hints, self.credentials = parent.hints, parent.credentials
         self.vets_actions = parent.vets_actions
 

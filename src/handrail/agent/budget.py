@@ -2,12 +2,16 @@
 
 import math
 import re
-import threading
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 
 from handrail.config.agent import Limits
 from handrail.config.settings import Settings
+from handrail.episode.episode import Episode
+from handrail.models.meter import Charge, Meter, Quote
+from handrail.runlog.events import Charged, Metered
 from handrail.runlog.state import RunState
 from handrail.stop_reasons import StopReason
 
@@ -24,17 +28,44 @@ REPETITION_WARNING = (
 )
 
 
+def meter(episode: Episode) -> Meter:
+    """The meter for this run's requests, which writes to its log."""
+
+    def record(charge: Charge) -> None:
+        # The caller logs a reply that it can use, together with its bill.
+        if charge.status == "running":
+            episode.record(Metered(bill=charge.bill))
+        elif charge.status == "free":
+            episode.record(Metered())
+        elif charge.status == "lost":
+            episode.record(Charged(reply=charge.bill))
+
+    if episode.state.unsettled:  # the run was killed during this request
+        episode.record(Charged(reply=episode.state.unsettled))
+    spent = episode.state.spent
+    shared = episode.listener.shared_budget
+    return Meter(episode.settings.limits, record, spent.known_cost, spent.tokens, shared)
+
+
+def deadline(episode: Episode) -> AbstractContextManager[None]:
+    """Within this, the run's time limit sets the listener's `wants_stop`."""
+    left = partial(_seconds_left, episode.state, episode.settings.limits)
+    return episode.listener.wants_stop.deadline(left)
+
+
+def _seconds_left(state: RunState, limits: Limits) -> float:
+    if not limits.seconds or state.ending == StopReason.NEEDS_INPUT:
+        return math.inf
+    return limits.seconds - (time.time() - state.clock_start)
+
+
 def _spending(state: RunState, limits: Limits) -> list[tuple[StopReason, float, float, str]]:
     """For each limit that is set: its stop reason, the amount used, the limit and a format."""
+    spent = state.spent
     rows = [
-        (StopReason.COST_LIMIT, state.known_cost, limits.cost, "${:.2f}"),
+        (StopReason.COST_LIMIT, spent.known_cost, limits.cost, "${:.2f}"),
         (StopReason.STEP_LIMIT, state.step, limits.steps, "{:.0f} steps"),
-        (
-            StopReason.TOKEN_LIMIT,
-            state.usage.input + state.usage.output,
-            limits.tokens,
-            "{:.0f} tokens",
-        ),
+        (StopReason.TOKEN_LIMIT, spent.tokens, limits.tokens, "{:.0f} tokens"),
         (StopReason.TIME_LIMIT, state.seconds, limits.seconds, "{:.0f} seconds"),
     ]
     return [(reason, used, limit, unit) for reason, used, limit, unit in rows if limit]
@@ -45,40 +76,33 @@ def exhausted(state: RunState, limits: Limits) -> StopReason | None:
     return next((why for why, used, limit, _ in _spending(state, limits) if used >= limit), None)
 
 
-def seconds_left(state: RunState, limits: Limits) -> float:
-    """For a run that is going on. The state's own time moves only with its events."""
-    if not limits.seconds:
-        return math.inf
-    return limits.seconds - state.seconds - max(0.0, time.time() - state.last_time)
+def still_exhausted(state: RunState, settings: Settings) -> StopReason | None:
+    """The limit that would stop this run again, were it resumed with these settings.
+
+    The meter stops a run short of its limit, so the amount spent does not show that.
+    """
+    model = settings.model.model_dump(include={"name", "prices"})
+    is_same_model = all(state.settings["model"].get(key) == model[key] for key in model)
+    for reason, key in ((StopReason.COST_LIMIT, "cost"), (StopReason.TOKEN_LIMIT, "tokens")):
+        if state.stopped and state.stopped.reason == reason and is_same_model:
+            limit = getattr(settings.limits, key) or math.inf
+            if limit <= state.settings["limits"][key]:
+                return reason
+    return exhausted(state, settings.limits)
 
 
-def exhausted_now(state: RunState, limits: Limits) -> StopReason | None:
-    is_late = seconds_left(state, limits) <= 0
-    return exhausted(state, limits) or (StopReason.TIME_LIMIT if is_late else None)
-
-
-class Deadline(threading.Event):
-    """A `cancel` event, to be polled: set at the run's time limit, or when `pause` is."""
-
-    def __init__(self, state: RunState, limits: Limits, pause: threading.Event) -> None:
-        super().__init__()
-        self._end, self._pause = time.monotonic() + seconds_left(state, limits), pause
-
-    def is_set(self) -> bool:
-        return self._pause.is_set() or time.monotonic() >= self._end
-
-
-def timeout(state: RunState, settings: Settings) -> float:
-    """Seconds for the next action, shortened so that it ends near the run's time limit."""
-    left = min(seconds_left(state, settings.limits), settings.interface.timeout)
-    return min(settings.interface.timeout, max(1, math.ceil(left)))
-
-
-def low_notice(state: RunState, limits: Limits) -> str | None:
-    """A warning for the model if a limit is near."""
-    for _, used, limit, unit in _spending(state, limits):
-        # A limit also counts as near when only about two more average steps would fit.
-        if used < limit and (used >= _LOW * limit or used + 2 * used / state.step >= limit):
+def low_notice(state: RunState, limits: Limits, quote: Quote | None) -> str | None:
+    """A warning for the model if a limit is near. `quote` is that of the latest request."""
+    # The meter stops the run while about this much is left.
+    reserves: dict[StopReason, float] = {}
+    if quote:
+        reserves[StopReason.COST_LIMIT] = quote.cost(quote.least)
+        reserves[StopReason.TOKEN_LIMIT] = quote.prompt_tokens + quote.least
+    for reason, used, limit, unit in _spending(state, limits):
+        # A limit also counts as near when only about two more steps would fit.
+        step = used / state.step
+        needed = 2 * step + reserves.get(reason, 0)
+        if used < limit and (used >= _LOW * limit or used + needed >= limit):
             left = unit.format(limit - used)
             return f"[Little of the budget is left: {left}. Finish your fix and submit soon.]"
     return None

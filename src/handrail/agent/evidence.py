@@ -19,6 +19,8 @@ _NOT_ASKED = (
     "here the tests could touch something real, so they run only if you name their command, "
     "with --test CMD"
 )
+_OUT_OF_TIME = "the run reached its time limit during the tests. Allow more with --max-time SECONDS"
+_SHARE_OF_TIME_LEFT = 0.9  # so that the tests end before the deadline would discard their results
 _MOST_HAND_BACKS = 3
 _WAYS_FORWARD = (
     "If your change should not affect these tests, mend the code. If the issue asks for this "
@@ -36,8 +38,10 @@ def review_evidence(episode: Episode, observed: Observed) -> Observed:
         is_known = state.checked and state.checked.tree == tree
         evidence = state.checked.evidence if state.checked and is_known else _gather(episode, tree)
     except Cancelled:
-        text = "[The user interrupted the tests. Submit again.]"
-        return replace(observed, text=text, exit_code=1, ends=None)
+        if not episode.listener.wants_stop.is_late:
+            text = "[The user interrupted the tests. Submit again.]"
+            return replace(observed, text=text, exit_code=1, ends=None)
+        evidence = Evidence(verdict="unknown", cause=_OUT_OF_TIME)
     episode.record(Checked(tree=tree, evidence=evidence))
     is_news = evidence.blamed.difference(*state.handed_back)
     if not is_news or len(state.handed_back) >= _MOST_HAND_BACKS:
@@ -61,7 +65,7 @@ def commands_to_try(settings: Settings, files: Snapshot) -> list[Sequence[str]]:
 
 
 def _gather(episode: Episode, tree: str) -> Evidence:
-    settings, site, cancel = episode.settings, episode.site, episode.listener.wants_pause
+    settings, site, cancel = episode.settings, episode.site, episode.listener.cancel
     if tree == (baseline := site.start.baseline):
         return Evidence(verdict="unproven")
     files = Snapshot(site.store, tree)
@@ -70,12 +74,11 @@ def _gather(episode: Episode, tree: str) -> Evidence:
     ):
         return Evidence(verdict="unknown", cause=NO_TESTS)
     evidence, seconds = Evidence(verdict="unknown", cause=_NOT_ASKED), settings.agent.check_time
-    if limit := settings.limits.seconds:
-        seconds = max(1, min(seconds, limit - episode.state.seconds))
     for commands in commands_to_try(settings, files):
         try:
             with site.clean(baseline, cancel) as clean:
                 tell = episode.listener.status
+                seconds = max(1, min(seconds, _SHARE_OF_TIME_LEFT * cancel.seconds_left))
                 evidence = gather(clean, baseline, tree, commands, seconds, cancel, tell)
         except SetupFailed as error:
             return Evidence(verdict="unknown", cause=f"{error}. Mend --setup")

@@ -35,6 +35,7 @@ from handrail.episode.result import Result, finished_result
 from handrail.errors import InputError
 from handrail.messages import Image
 from handrail.models.base import Model
+from handrail.models.estimates import is_self_hosted
 from handrail.models.providers import connect
 from handrail.repository.locating import existing_folder
 from handrail.repository.store import Store
@@ -62,6 +63,7 @@ _FINAL = (
     StopReason.CONTEXT_OVERFLOW,
     StopReason.OUT_OF_REPLIES,
 )
+_OF_ANY_MODEL = ("temperature", "top_p", "max_output_tokens", "retries", "timeout")
 _OF_THE_WHOLE_RUN = ("agent.best_of", "agent.models")
 
 
@@ -154,11 +156,11 @@ def _attempt(
         state = RunState(read_events(folder))
         own = {key: value for key, value in overrides.items() if key not in _OF_THE_WHOLE_RUN}
         reason = state.stopped.reason if state.stopped else None
-        is_at_limit = reason in _RAISE_WITH and budget.exhausted(state, settings.limits)
+        is_at_limit = reason in _RAISE_WITH and budget.still_exhausted(state, settings)
         if is_at_limit or reason in _FINAL:
             return finished_result(folder, state)
         if parent.settings.agent.models:
-            own = {key: value for key, value in own.items() if not key.startswith("model.")}
+            own = {key: value for key, value in own.items() if _suits_any_model(key)}
         return resume(folder, own, listener, hint, commands, Path(started.repo))
     with tempfile.TemporaryDirectory(dir=parent.folder) as temporary:
         published = None
@@ -184,9 +186,21 @@ def _attempt(
 def _for_attempt(settings: Settings, number: int) -> Settings:
     overrides: dict[str, object] = {"agent.best_of": 1, "agent.models": []}
     overrides["agent.interactive"] = False  # or each attempt would ask the same
+    stored = settings.model_dump()
     if models := settings.agent.models:
-        overrides["model.name"] = models[(number - 1) % len(models)]
-    return validate(_for_model(settings.model_dump(), overrides), overrides)
+        name = overrides["model.name"] = models[(number - 1) % len(models)]
+        stored = _for_model(stored, overrides)
+        stored["model"]["extra_body"] = settings.model.extra_body
+        # Without the prices that the user gave, a paid gateway's other model would count as free.
+        is_private = is_self_hosted(name.partition("/")[2], stored["model"].get("base_url"))
+        if settings.model.prices and is_private:
+            overrides["model.prices"] = settings.model.prices.model_dump()
+    return validate(stored, overrides)
+
+
+def _suits_any_model(key: str) -> bool:
+    section, _, rest = key.partition(".")
+    return section != "model" or rest.partition(".")[0] in (*_OF_ANY_MODEL, "extra_body")
 
 
 def fork(
@@ -255,13 +269,13 @@ def _for_model(settings: Mapping[str, Any], overrides: Mapping[str, object]) -> 
     stored = dict(settings)
     if overrides.get("model.name") not in (None, stored["model"]["name"]):
         # Another model must not get this one's prices, nor another server its key.
-        kept = ["temperature", "top_p", "retries", "timeout"]
+        kept = list(_OF_ANY_MODEL)
         providers = {
             str(n).partition("/")[0] for n in (overrides["model.name"], stored["model"]["name"])
         }
         if len(providers) == 1 and "model.base_url" not in overrides:
             # Keep the server, so that code meant for a local one is not sent to the provider.
-            kept += ["base_url", "api_key_env", "api"]
+            kept += ["base_url", "api_key_env", "api", "extra_body"]
         stored["model"] = {key: stored["model"][key] for key in kept}
     return stored
 
@@ -272,7 +286,7 @@ def _check_vetting(state: RunState, settings: Settings, listener: Listener) -> N
 
 
 def _check_budget(state: RunState, settings: Settings) -> None:
-    if reason := budget.exhausted(state, settings.limits):
+    if reason := budget.still_exhausted(state, settings):
         limit = reason.replace("_", " ")
         raise InputError(f"the run has reached its {limit}; raise it with {_RAISE_WITH[reason]}")
 

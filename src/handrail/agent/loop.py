@@ -26,8 +26,10 @@ class Agent:
         self._episode, self._model, self._news = episode, model, news
         self._settings, self._state = episode.settings, episode.state
         self._pause = episode.listener.wants_pause
-        model.on_delta, model.should_stop = episode.listener.stream, self._should_stop_reply
-        model.on_charge = lambda bill: episode.record(Charged(reply=bill))
+        self._cancel = episode.listener.cancel
+        model.on_delta = episode.listener.stream
+        model.should_stop = self._cancel.is_set
+        model.known_prompt_tokens = self._state.prompt_tokens
         self._masking = Masking(
             self._settings.agent,
             model.prices,
@@ -45,6 +47,8 @@ class Agent:
             self._let_user_step_in()
             self._pass_on_hints()
             self._get_answer()
+            if not self._state.ending and self._episode.listener.wants_stop.is_set():
+                raise Cancelled
             if not self._state.pending and (reason := self._reason_to_stop()):
                 return reason
             self.step()
@@ -59,7 +63,7 @@ class Agent:
 
     def _must_wait(self) -> bool:
         listener = self._episode.listener
-        return self._pause.is_set() or listener.hints_told < len(listener.hints)
+        return self._cancel.is_set() or listener.hints_told < len(listener.hints)
 
     def _let_user_step_in(self) -> None:
         if self._pause.is_set() and not self._state.ending:
@@ -79,13 +83,8 @@ class Agent:
             if answer is not None:
                 self._episode.tell(as_hint(answer) if answer else _NO_ANSWER)
 
-    def _should_stop_reply(self) -> bool:
-        return self._pause.is_set() or bool(
-            budget.exhausted_now(self._state, self._settings.limits)
-        )
-
     def _reason_to_stop(self) -> str | None:
-        if reason := self._state.ending or budget.exhausted_now(self._state, self._settings.limits):
+        if reason := self._state.ending or budget.exhausted(self._state, self._settings.limits):
             return reason
         if self._state.bad_replies >= self._settings.agent.max_bad_replies:
             return StopReason.BAD_REPLIES
@@ -106,7 +105,9 @@ class Agent:
         try:
             reply = self._complete()
         except Cancelled:
-            return
+            if self._cancel.is_set():
+                return
+            raise
         if reply.refusal:  # the same request would be refused again
             self._episode.record(Charged(reply=reply))
             raise Refused(reply.refusal)
@@ -144,7 +145,7 @@ class Agent:
         if self._must_wait():  # the user spoke, or stopped the run, while they were being asked
             return
         if objection is None:
-            episode.act(budget.timeout(self._state, self._settings), self._pause, self._review)
+            episode.act(None, self._cancel, self._review)
             return
         declined = f"[The user declined this. {objection}".strip() + "]"
         episode.record(Observed(step=self._state.step, text=declined))
@@ -175,7 +176,10 @@ class Agent:
                 footer.append(budget.REPETITION_WARNING)
             elif verdict == "stop":
                 observed = replace(observed, ends=StopReason.REPETITION)
-        if not self._warned_of_budget and (low := budget.low_notice(state, self._settings.limits)):
+        if seen.cancelled and self._cancel.is_late:
+            footer.append("[It was the run's time limit that stopped this.]")
+        low = budget.low_notice(state, self._settings.limits, self._model.meter.last_quote)
+        if low and not self._warned_of_budget:
             self._warned_of_budget = True
             footer.append(low)
         now = self._episode.computer.state

@@ -24,6 +24,7 @@ from handrail.errors import (
     SetupFailed,
 )
 from handrail.models.base import Model
+from handrail.models.meter import LimitReached
 from handrail.runlog.events import Abandoned
 from handrail.stop_reasons import StopReason
 
@@ -60,7 +61,7 @@ class Run:
         threading.Thread(target=self._model.prepare).start()
         try:
             try:
-                reason, detail = self._attempts(hint)
+                reason, detail = self._in_time(hint)
             except BaseException as error:
                 reason, detail = explain(error)
                 if reason == StopReason.CRASHED:
@@ -77,6 +78,16 @@ class Run:
             self._episode.release()
             self._model.close()
 
+    def _in_time(self, hint: str | None) -> tuple[str, str]:
+        self._model.meter = budget.meter(self._episode)
+        with budget.deadline(self._episode):
+            try:
+                return self._attempts(hint)
+            except Cancelled:
+                if self._episode.listener.wants_stop.is_late:
+                    return StopReason.TIME_LIMIT, ""
+                raise
+
     def _attempts(self, hint: str | None) -> tuple[str, str]:
         episode, state, settings = self._episode, self._state, self._settings
         while True:
@@ -90,6 +101,7 @@ class Run:
                 or len(state.abandoned) + 1 >= settings.agent.attempts
                 or state.rounds  # a new conversation would lack what the user has asked for since
                 or budget.exhausted(state, settings.limits)
+                or episode.listener.wants_stop.is_late
             ):
                 return reason, detail
             episode.record(Abandoned(reason=reason, tree=episode.checkpoint()))
@@ -98,6 +110,8 @@ class Run:
     def _attempt(self, hint: str | None) -> str:
         episode, state, settings = self._episode, self._state, self._settings
         goes_on, old_root, is_follow_up = state.in_attempt, state.root, bool(state.follows)
+        if not goes_on and episode.listener.wants_stop.is_set():
+            raise Cancelled
         # Tell the hint first, so that the pending actions are skipped even if a later step fails.
         if goes_on and hint:
             episode.tell(as_hint(hint))
@@ -158,6 +172,8 @@ def _resumption_news(reused: bool, old_root: str, root: str) -> str:
 
 
 def explain(error: BaseException) -> tuple[str, str]:
+    if isinstance(error, LimitReached):
+        return error.reason, str(error)
     if _is_full_disk(error):
         return StopReason.DISK_FULL, "the disk is full"
     reasons = (reason for kind, reason in _STOP_REASONS if isinstance(error, kind))

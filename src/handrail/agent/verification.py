@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Literal
 
 from handrail.aci.commands.submit import ignored_advice, list_paths
-from handrail.agent import budget
 from handrail.config.settings import Settings
 from handrail.episode.episode import Episode
 from handrail.errors import Cancelled, InputError, SandboxError, ServiceFailed, SetupFailed
@@ -146,9 +145,8 @@ def run_check(episode: Episode, tree: str, for_user: bool = False) -> Check | No
     A long output is cut for the model, which can read the rest in its own site, unless `for_user`.
     """
     limit, reader = (_MOST_PRINTED, None) if for_user else (_MOST_OUTPUT, episode.site)
-    agent, cancel = episode.settings.agent, episode.listener.wants_pause
-    if not for_user:
-        cancel = budget.Deadline(episode.state, episode.settings.limits, cancel)
+    agent = episode.settings.agent
+    cancel = episode.listener.cancel
     try:
         with episode.site.clean(tree, cancel) as site:
             site.start_services(cancel)

@@ -11,10 +11,12 @@ import platformdirs
 from handrail.agent.replies import describe
 from handrail.analysis.failures import Failure
 from handrail.analysis.library import Library
-from handrail.errors import ContextOverflow
+from handrail.config.agent import Limits
+from handrail.errors import ContextOverflow, ProviderError
 from handrail.messages import Message
 from handrail.models.base import Model
 from handrail.models.estimates import ESTIMATE_NOTE, FREE_NOTE
+from handrail.models.meter import LimitReached, Meter
 from handrail.private_files import open_private
 from handrail.runlog.transcript import Transcript
 
@@ -37,7 +39,8 @@ _MOST_STEPS = 40
 def judge_runs(library: Library, model: Model, budget: float, say: Callable[[str], None]) -> None:
     """Label the unresolved runs that have a patch and that no rule explains."""
     waiting = [r for r in library.runs.values() if r.failure and r.failure.category == "unknown"]
-    spent, asked, unusable, unasked = 0.0, 0, 0, 0
+    model.meter = meter = Meter(Limits(cost=budget))
+    asked = unusable = unasked = 0
     if waiting and not model.prices:
         say(ESTIMATE_NOTE if model.assumes_prices else FREE_NOTE)
     for run in waiting:
@@ -49,17 +52,23 @@ def judge_runs(library: Library, model: Model, budget: float, say: Callable[[str
         label = (
             _label(kept.read_text("utf-8", "replace"), model, run.steps) if kept.exists() else None
         )
-        if not label and spent >= budget:
-            unasked += 1
-        elif not label:
-            answer, cost = _ask(model, material)
-            spent, asked = spent + cost, asked + 1
+        if not label:
+            try:
+                answer = _ask(model, material)
+            except LimitReached:
+                unasked += 1
+                continue
+            except (ProviderError, KeyboardInterrupt):
+                if meter.cost:
+                    say(f"The judge has cost ${meter.cost:.2f}.")
+                raise
+            asked += 1
             if label := _label(answer, model, run.steps):
                 with open_private(kept) as file:
                     file.write(answer)
             unusable += not label
         run.failure = label or run.failure
-    price = f", for ${spent:.2f}" if spent else ""
+    price = f", for ${meter.cost:.2f}" if meter.cost else ""
     say(f"The judge was asked about {asked} of the runs{price}.")
     if unusable:
         say(f"It gave no usable answer for {unusable}, which stay unknown.")
@@ -69,12 +78,12 @@ def judge_runs(library: Library, model: Model, budget: float, say: Callable[[str
         )
 
 
-def _ask(model: Model, material: str) -> tuple[str, float]:
+def _ask(model: Model, material: str) -> str:
     try:
         reply = model.complete([Message("system", _INSTRUCTIONS), Message("user", material)], [])
     except ContextOverflow:
-        return "", 0
-    return reply.text, reply.cost or 0
+        return ""
+    return reply.text
 
 
 def _material(run: Transcript, gold: str | None) -> str:

@@ -124,6 +124,7 @@ def _model(settings: "Settings", ask_it: bool) -> Iterator[Row]:
     from handrail.agent.launch import choose_model
     from handrail.messages import Message
     from handrail.models.estimates import ESTIMATE_NOTE, FREE_NOTE
+    from handrail.models.meter import Meter
     from handrail.models.remote import RemoteModel
     from handrail.runlog.state import RunState
 
@@ -134,6 +135,7 @@ def _model(settings: "Settings", ask_it: bool) -> Iterator[Row]:
     try:
         model = choose_model(settings.model.model_copy(update={"retries": 0}), RunState())
         if ask_it and isinstance(model, RemoteModel):
+            model.meter = Meter(settings.limits)
             model.complete([Message("user", "Reply with the one word: ready")], [])
             yield True, "model", f"{model.name} answers"
         else:

@@ -1,13 +1,51 @@
 """A run's link with whoever started it: it reports progress, asks, and can be steered."""
 
+import contextlib
+import math
 import sys
 import threading
+from collections.abc import Callable, Iterator
 
 from handrail.messages import Delta, ToolCall
+from handrail.models.meter import SharedBudget
 from handrail.printable import visible
 from handrail.runlog.events import Event
 from handrail.runlog.state import RunState
 from handrail.secrets.credentials import NO_CREDENTIALS
+
+
+class Cancel(threading.Event):
+    """An event that also counts as set while any of its sources is, or a deadline has passed.
+
+    Poll it with `is_set`, since `wait` sees only `set`.
+    """
+
+    def __init__(self, *sources: threading.Event) -> None:
+        super().__init__()
+        self._sources = sources
+        self._deadlines: tuple[Callable[[], float], ...] = ()
+
+    def is_set(self) -> bool:
+        return super().is_set() or self.is_late or any(each.is_set() for each in self._sources)
+
+    @property
+    def seconds_left(self) -> float:
+        """Until the nearest deadline, its sources' included."""
+        inherited = (each.seconds_left for each in self._sources if isinstance(each, Cancel))
+        return min([math.inf, *inherited, *(left() for left in self._deadlines)])
+
+    @property
+    def is_late(self) -> bool:
+        return self.seconds_left <= 0
+
+    @contextlib.contextmanager
+    def deadline(self, seconds_left: Callable[[], float]) -> Iterator[None]:
+        earlier = self._deadlines
+        self._deadlines = (*earlier, seconds_left)
+        try:
+            yield
+        finally:
+            self._deadlines = earlier
 
 
 class Listener:
@@ -17,11 +55,18 @@ class Listener:
         self.hint_for_failed_check: str | None = None  # noted if the first check fails
         # Set it, from any thread, to stop the running command or reply and have `pause` called.
         self.wants_pause = threading.Event()
-        self.wants_stop = threading.Event()  # set too, it also ends a set-up
+        # Set too, it also ends a set-up. It holds the deadline of the run that is going on.
+        self.wants_stop = Cancel()
+        self.shared_budget: SharedBudget | None = None
         self.hints: list[str] = []  # any thread may add one, for the model's next request
         self.hints_told = 0
         self.vets_actions = False  # whether `refuse` asks anyone
         self.credentials = NO_CREDENTIALS
+
+    @property
+    def cancel(self) -> Cancel:
+        """Ends a reply, a command or a check: at a pause, a stop or the deadline."""
+        return Cancel(self.wants_pause, self.wants_stop)
 
     def see(self, event: Event, state: RunState) -> None:
         """Called after each event is logged."""

@@ -14,6 +14,7 @@ from handrail.messages import Usage
 from handrail.repository.test_paths import is_test
 from handrail.runlog.events import FORMAT, Choice
 from handrail.runlog.state import RunState
+from handrail.runlog.totals import total_spent
 from handrail.stop_reasons import StopReason
 
 RESULT_NAME = "result.json"
@@ -82,17 +83,16 @@ def _result(run: Path, state: RunState) -> Result:
     patch = patches.final_patch(run, state)
     files = diffs.paths(os.fsdecode(patch))
     model = state.settings["model"]["name"]
-    cost, usage, estimated, chosen = state.total_cost, state.usage, state.estimated, state.chosen
-    if chosen:
-        usage, estimated = usage + chosen.usage, estimated or chosen.estimated
+    spent = total_spent(run, state)
+    chosen = state.chosen
     return Result(
         run=run,
         patch=patch,
         stop_reason=str(stopped.reason),
         detail=stopped.detail,
         steps=state.step,
-        cost=cost and round(cost, 8),
-        usage=usage,
+        cost=spent.cost and round(spent.cost, 8),
+        usage=spent.usage,
         seconds=round(state.seconds, 2),
         model=model,
         served_models=sorted(state.served),
@@ -104,7 +104,7 @@ def _result(run: Path, state: RunState) -> Result:
         verified_before=state.verified_before,
         verified_after=_verdict(state),
         attempts=len(chosen.choice.attempts) if chosen else len(state.abandoned) + 1,
-        estimated=estimated,
+        estimated=spent.estimated,
         evidence=state.evidence,
         best_of=chosen.choice if chosen else None,
         summary=state.summary,

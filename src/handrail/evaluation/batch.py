@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from handrail.config.settings import Settings
@@ -51,7 +50,10 @@ class Runner:
             job = within_cost_limit(job, folder, self.control)
         except HandrailError as error:
             return TaskResult(job.task.id, "error", str(error))
-        return perform(job, folder, self.control, partial(self.control.report, folder))
+        try:
+            return perform(job, folder, self.control, self.control)
+        finally:
+            self.control.release(folder)
 
     def pass_on_interrupt(self) -> None:
         """Called repeatedly once the batch is interrupted."""
@@ -133,15 +135,9 @@ class Batch:
                         work = waiting.pop()
                     except IndexError:
                         break
-                    with self._control.admitting(work.folder):
-                        if self._control.reason:
-                            break
-                        result = self._runner.perform(work.job, work.folder)
-                        must_wait = not self._control.may_go_on(work.folder)
+                    result = self._runner.perform(work.job, work.folder)
                     done.put((work, result))
-                    if must_wait and result.status == "stopped":
-                        waiting.append(work)
-                    elif images and result.is_final:
+                    if images and result.is_final:
                         images.finish(work.job)
             finally:
                 done.put(None)

@@ -3,11 +3,12 @@
 import contextlib
 import pickle
 import secrets
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from handrail import extras
-from handrail.errors import HandrailError, InputError
+from handrail.errors import Cancelled, HandrailError, InputError
 from handrail.evaluation import worker
 from handrail.evaluation.batch import Runner
 from handrail.evaluation.control import Control
@@ -15,6 +16,7 @@ from handrail.evaluation.fingerprints import CODE_VERSION, digest
 from handrail.evaluation.jobs import ATTEMPTS, Job, within_cost_limit
 from handrail.evaluation.jsonl import write_lines
 from handrail.evaluation.results import TaskResult
+from handrail.evaluation.spending import Expense
 from handrail.evaluation.transfer import pack_run, unpack_run
 
 _CONNECT_SECONDS = 10
@@ -33,6 +35,7 @@ class Cluster(Runner):
             kind = InputError if isinstance(error, ValueError) else HandrailError
             raise kind(f"cannot reach a Dask scheduler at {address}: {error}") from None
         self._has_started: dict[str, bool] = {}  # for each job that is awaited, by its key
+        self._lock = threading.Lock()  # so that nothing is held for a job that has ended
         self._has_interrupted = False
         self._answering = ThreadPoolExecutor(_ANSWERING_THREADS)
         self._topic = _topic(out)
@@ -52,14 +55,14 @@ class Cluster(Runner):
             try:
                 limited = within_cost_limit(job, folder, self.control)
                 result = self._send(limited, folder)
-                if result.status != "stopped" or not self.control.may_go_on(folder):
+                if result.status != "stopped" or self.control.reason:
                     return result
                 reason = "its worker died, or lost touch with this machine"
             except HandrailError as error:
                 return TaskResult(job.task.id, "error", str(error))
             except Exception as error:  # Dask raises many types
                 reason = f"the cluster failed: {error!r:.400}"
-            if not self.control.may_go_on(folder):
+            if self.control.reason:
                 return TaskResult(job.task.id, "stopped")
         return TaskResult(job.task.id, "error", reason)
 
@@ -72,25 +75,46 @@ class Cluster(Runner):
             result: TaskResult
             result, archive = self._client.submit(worker.run_job, *arguments, key=key).result()
         finally:
-            del self._has_started[key]
+            with self._lock:
+                del self._has_started[key]
+                self.control.release(folder)
         unpack_run(archive, folder)
         return result
 
-    def _count(self, report: worker.CostReport) -> bool:
-        run = Path(report["run"])
-        return self.control.report(run, report["cost"], report["estimated"], report["id"])
+    def _count(self, report: worker.Report) -> None:
+        # The scheduler may still hold the reports of an earlier release, which have no kind.
+        if report.get("kind") in ("running", "charge"):
+            self.control.charge(Path(report["run"]), Expense(**report["details"]))
 
-    def _answer(self, report: worker.CostReport) -> None:
+    def _decide(self, report: worker.Report) -> worker.Answer:
         key = report["key"]
-        may_go_on = self._count(report) and key in self._has_started
-        if may_go_on and report["is_first"]:
+        if key not in self._has_started:
+            return "stop"
+        if report["kind"] == "start":
             # Refuse Dask's own restart of a dead worker's job, which would ignore the lost cost.
-            may_go_on = not self._has_started[key]
+            if self._has_started[key] or self.control.reason:
+                return "stop"
             self._has_started[key] = True
+        elif report["kind"] == "run out":
+            self.control.run_out()
+        elif report["kind"] == "hold":
+            try:
+                held = self.control.hold(Path(report["run"]), **report["details"])
+            except Cancelled:
+                return "stop"
+            return "wait" if held is None else held
+        return 0
+
+    def _answer(self, report: worker.Report) -> None:
+        self._count(report)
+        if report["kind"] == "running":
+            return
+        with self._lock:
+            answer = self._decide(report)
         self._client.run(
             worker.answer,
-            key,
-            may_go_on,
+            report["key"],
+            answer,
             workers=[report["worker"]],
             on_error="ignore",
             callback_timeout=worker.LEASE_SECONDS,

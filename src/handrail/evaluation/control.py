@@ -1,22 +1,38 @@
 """Keeps a batch's runs within its budget, and stops them when the user asks."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NoReturn, Protocol
 
 from handrail.episode.listener import Listener
+from handrail.errors import Cancelled
 from handrail.evaluation.series import Series
-from handrail.evaluation.spending import Charge
-from handrail.runlog.events import Charged, Event, Observed, Prepared, Replied, Reviewed
+from handrail.evaluation.spending import Expense
+from handrail.models.meter import Charge
+from handrail.runlog.events import Event, Observed, Replied
 from handrail.runlog.state import RunState
 
-# Takes a reply's cost (None between replies) and whether it is an estimate. False stops the run.
-ReportCost = Callable[[float | None, bool], bool]
+
+class Account(Protocol):
+    """What a run needs of its batch: a `Control` here, and a lease on a cluster's worker."""
+
+    poll_seconds: float
+
+    def hold(self, run: Path, request: str, least: float, most: float) -> float | None:
+        """The dollars set aside for the request, or None if it must wait. Raises Cancelled."""
+
+    def charge(self, run: Path, expense: Expense) -> None: ...
+
+    def run_out(self) -> None: ...
 
 
 class Control:
-    """Admits only as many runs at once as the budget has room for, at one reply each."""
+    """Sets aside the most that each request can cost, so those on their way fit in the budget."""
+
+    poll_seconds = 0.02
 
     def __init__(self, budget: float | None = None, series: Sequence[Series] = ()) -> None:
         self.reason: str | None = None  # why the batch is stopping
@@ -24,12 +40,15 @@ class Control:
         self.note = ""  # the latest from any run, such as a wait for its provider
         self._budget = budget
         self._spending = {each.runs_folder: each.spending for each in series}
-        self._dearest_reply: float | None = None
-        self._admitted: set[Path] = set()
+        self._holds: dict[tuple[Path, str], float] = {}  # by run and request
+        self._running_costs: dict[tuple[Path, str], float] = {}  # their parts that are counted
+        # The most by which a request has exceeded its hold, because its prompt was miscounted.
+        self._worst_error: float | None = None
         self._listeners: set[Listener] = set()
         # Reentrant, since a signal handler may run on the thread that holds it.
-        self._lock = threading.Condition(threading.RLock())
-        self._check_budget()
+        self._lock = threading.RLock()
+        if budget and self.spent >= budget:
+            self.run_out()
 
     @property
     def running(self) -> int:
@@ -47,58 +66,58 @@ class Control:
         spending = self._spending.get(run.parent)
         return spending.on(run.name) if spending else 0
 
-    @contextmanager
-    def admitting(self, run: Path) -> Iterator[None]:
-        """Waits until the budget has room for this run, or the batch is stopping."""
+    def hold(self, run: Path, request: str, least: float, most: float) -> float | None:
+        """A request gets less than `most` only when no other is left to give anything back."""
         with self._lock:
-            self._lock.wait_for(lambda: self.reason or self._has_room(run, len(self._admitted) + 1))
-            self._admitted.add(run)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._admitted.discard(run)
-                self._lock.notify_all()
+            if self.reason:
+                raise Cancelled(self.reason)
+            if not (self._budget and most):
+                return most
+            left = self._budget - self.spent + sum(self._running_costs.values())
+            if self._holds:
+                if self._worst_error is None:
+                    return None
+                margin = self._worst_error * (len(self._holds) + 1)
+                if sum(self._holds.values()) + most + margin > left:
+                    return None
+            elif left < least:
+                self.run_out()
+                raise Cancelled(self.reason)
+            held = self._holds[run, request] = min(most, left)
+            return held
 
-    def may_go_on(self, run: Path) -> bool:
-        return not self.reason and run in self._admitted
-
-    def report(
-        self, run: Path, cost: float | None, estimated: bool, report_id: str | None = None
-    ) -> bool:
-        """Counts a reply's cost, and returns whether the run may go on."""
-        if cost is None:
-            return self.may_go_on(run)
+    def charge(self, run: Path, expense: Expense) -> None:
+        key = (run, expense.id or "")
         with self._lock:
             try:
                 if spending := self._spending.get(run.parent):
-                    spending.add(Charge(run.name, cost, estimated, report_id))
+                    spending.add(expense)
             except OSError as error:
                 self.stop(f"its spending cannot be recorded ({error.strerror})")
-            self._dearest_reply = max(cost, self._dearest_reply or 0)
-            self._check_budget()
-            if not self._has_room(run, len(self._admitted)):
-                self._admitted.discard(run)
-            self._lock.notify_all()
-            return self.may_go_on(run)
+            if key not in self._holds:
+                return
+            if not expense.is_final:
+                self._running_costs[key] = max(expense.cost, self._running_costs.get(key, 0))
+                return
+            self._running_costs.pop(key, None)
+            error_in_hold = expense.cost - self._holds.pop(key)
+            if expense.cost:
+                self._worst_error = max(error_in_hold, self._worst_error or 0)
 
-    def _has_room(self, run: Path, runs: int) -> bool:
-        is_check = run.parent not in self._spending
-        if not self._budget or is_check or runs <= 1:
-            return True
-        if self._dearest_reply is None:
-            return False
-        return self.spent + runs * self._dearest_reply <= self._budget
+    def release(self, run: Path) -> None:
+        """Give back what is held for a run that has ended, perhaps with its worker's death."""
+        with self._lock:
+            for key in [key for key in self._holds if key[0] == run]:
+                del self._holds[key]
+                self._running_costs.pop(key, None)
 
-    def _check_budget(self) -> None:
-        if self._budget and self.spent >= self._budget:
-            self.stop(f"the budget of ${self._budget:g} is spent")
+    def run_out(self) -> None:
+        self.stop(f"the budget of ${self._budget:g} does not pay for another reply")
 
     def stop(self, reason: str) -> None:
-        """Stops each run after its current reply or action, from where it can be resumed."""
+        """Stops each run before its next request, from where it can be resumed."""
         with self._lock:
             self.reason = self.reason or reason
-            self._lock.notify_all()
 
     def interrupt(self) -> None:
         """Stops the batch, and the commands that are running too."""
@@ -106,11 +125,13 @@ class Control:
             self.stop("it was interrupted")
             self.interrupted = True
             for listener in self._listeners:
+                listener.wants_stop.set()
                 listener.wants_pause.set()
 
     @contextmanager
-    def watching(self, report_cost: ReportCost) -> Iterator[Listener]:
-        listener = _BatchListener(self, report_cost)
+    def watching(self, account: Account, run: Path) -> Iterator[Listener]:
+        listener = _BatchListener(self)
+        listener.shared_budget = _Share(account, run, listener.cancel)
         with self._lock:
             self._listeners.add(listener)
         try:
@@ -120,22 +141,40 @@ class Control:
                 self._listeners.remove(listener)
 
 
+class _Share:
+    """One run's access to the batch's budget."""
+
+    def __init__(self, account: Account, run: Path, cancel: threading.Event) -> None:
+        self._account = account
+        self._run = run
+        self._cancel = cancel
+
+    def hold(self, request: str, least: float, most: float) -> float:
+        while (held := self._account.hold(self._run, request, least, most)) is None:
+            if self._cancel.is_set():
+                raise Cancelled
+            time.sleep(self._account.poll_seconds)
+        return held
+
+    def record(self, charge: Charge) -> None:
+        bill = charge.bill
+        is_final = charge.status != "running"
+        expense = Expense(self._run.name, bill.cost or 0, bill.estimated, charge.request, is_final)
+        self._account.charge(self._run, expense)
+
+    def run_out(self) -> NoReturn:
+        self._account.run_out()
+        raise Cancelled
+
+
 class _BatchListener(Listener):
-    def __init__(self, control: Control, report_cost: ReportCost) -> None:
+    def __init__(self, control: Control) -> None:
         super().__init__()
         self._control = control
-        self._report_cost = report_cost
 
     def see(self, event: Event, state: RunState) -> None:
-        if isinstance(event, Replied | Charged | Reviewed):
-            may_go_on = self._report_cost(event.reply.cost or 0, event.reply.estimated)
-        elif isinstance(event, Prepared | Observed):
-            may_go_on = self._report_cost(None, False)
-        else:
-            return
-        self._control.note = ""
-        if not may_go_on:
-            self.wants_pause.set()
+        if isinstance(event, Replied | Observed):
+            self._control.note = ""
 
     def note(self, line: str) -> None:
         self._control.note = line

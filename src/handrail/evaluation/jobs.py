@@ -13,7 +13,7 @@ from handrail.episode.folders import ATTEMPTS_NAME
 from handrail.episode.listener import Listener
 from handrail.episode.result import Result, write_result
 from handrail.errors import HandrailError, InputError
-from handrail.evaluation.control import Control, ReportCost
+from handrail.evaluation.control import Account, Control
 from handrail.evaluation.fingerprints import CODE_VERSION
 from handrail.evaluation.grading import grade
 from handrail.evaluation.jsonl import write_lines
@@ -23,6 +23,7 @@ from handrail.evaluation.task import Task, Verdict, distinct_name, prepare
 from handrail.printable import listed
 from handrail.repository.removal import remove_tree
 from handrail.runlog.log import LOG_NAME, folder_name
+from handrail.runlog.totals import total_spent
 from handrail.secrets.redaction import Redactor
 from handrail.stop_reasons import INFRASTRUCTURE_FAILURES, StopReason
 
@@ -48,21 +49,24 @@ def patch_digest(patch: bytes) -> str:
 def within_cost_limit(job: Job, folder: Path, control: Control) -> Job:
     """The job, with its cost limit lowered by what was paid for steps that its run has lost."""
     limit, spent = job.settings.limits.cost, control.spent_on(folder)
-    if not limit or not spent or job.settings.agent.best_of > 1:  # each attempt has its own
+    if not limit or not spent:
         return job
     state = paid_state(folder)
-    lost = max(0, round(spent - (state.known_cost if state else 0), 6))
+    logged = total_spent(folder, state).known_cost if state else 0
+    lost = max(0, round(spent - logged, 6))
+    if (attempts := job.settings.agent.best_of) > 1:
+        lost /= attempts + 1  # each attempt has a limit of its own, and so has their review
     if lost >= limit:
         raise HandrailError(f"its cost limit of ${limit:g} was spent on steps that were lost")
     return replace(job, settings=job.settings.override({"limits.cost": limit - lost}))
 
 
-def perform(job: Job, folder: Path, control: Control, report_cost: ReportCost) -> TaskResult:
+def perform(job: Job, folder: Path, control: Control, account: Account) -> TaskResult:
     """Run and grade a job, and never raise.
 
     After a failure of the infrastructure, the run resumes.
     """
-    result = _attempts(job, folder, control, report_cost)
+    result = _attempts(job, folder, control, account)
     return replace(result, reason=_redact(job, result.reason), version=CODE_VERSION)
 
 
@@ -70,10 +74,10 @@ def _redact(job: Job, text: str) -> str:
     return Redactor.of(job.settings)(text)
 
 
-def _attempts(job: Job, folder: Path, control: Control, report_cost: ReportCost) -> TaskResult:
+def _attempts(job: Job, folder: Path, control: Control, account: Account) -> TaskResult:
     result = TaskResult(job.task.id, "stopped")
     for _ in range(ATTEMPTS):
-        with control.watching(report_cost) as listener:
+        with control.watching(account, folder) as listener:
             if control.reason:
                 break
             try:

@@ -15,9 +15,10 @@ from handrail.errors import InputError
 from handrail.evaluation.fingerprints import digest
 from handrail.evaluation.jsonl import write_lines
 from handrail.evaluation.results import ResultsFile, TaskResult, paid_state
-from handrail.evaluation.spending import Charge, Spending
+from handrail.evaluation.spending import Expense, Spending
 from handrail.evaluation.task import distinct_name
 from handrail.runlog.log import folder_name
+from handrail.runlog.totals import total_spent
 from handrail.secrets.redaction import MARK
 from handrail.secrets.shapes import find_shapes
 from handrail.secrets.values import secrets_of_variable
@@ -159,9 +160,11 @@ class Series:
             folder, result = self.run_folder(id), self.results.latest.get(id)
             cost, estimated = (result and result.cost) or 0, False
             if not (result and result.is_final) and (state := paid_state(folder)):
-                cost, estimated = max(cost, state.known_cost), state.estimated
+                spent = total_spent(folder, state)
+                cost = max(cost, spent.known_cost)
+                estimated = spent.estimated
             missing = round(cost - self.spending.on(folder.name), 6)
-            self.spending.add(Charge(folder.name, missing, estimated))
+            self.spending.add(Expense(folder.name, missing, estimated))
 
     def save_config(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -1,36 +1,40 @@
 """A cluster's worker: runs a job only for as long as the driver renews its lease.
 
-The worker reports before it starts and after each reply and action, and waits for the driver's
-answer. So a driver that has died, or has spent its budget, pays for no further request.
+The worker sends no request until the driver has set aside its cost. So a driver that has died, or
+has spent its budget, pays for no further request.
 """
 
 import contextlib
 import pickle
 import queue
-import secrets
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
-from handrail.errors import HandrailError
+from handrail.errors import Cancelled, HandrailError
 from handrail.evaluation.control import Control
 from handrail.evaluation.fingerprints import CODE_VERSION
 from handrail.evaluation.jobs import perform
 from handrail.evaluation.results import TaskResult
+from handrail.evaluation.spending import Expense
 from handrail.evaluation.transfer import pack_run, unpack_run
 from handrail.repository.removal import remove_tree
 
 LEASE_SECONDS = 20  # how long a worker waits for the driver's answer
 
 
-class CostReport(TypedDict):
-    id: str
+# The dollars that are set aside, "wait" to ask for them again, or "stop".
+Answer = float | Literal["wait", "stop"]
+Kind = Literal["start", "hold", "running", "charge", "run out"]
+
+
+class Report(TypedDict):
+    kind: Kind
     key: str  # the job's key in Dask
-    is_first: bool
     worker: str  # its address
     run: str  # the run's folder on the driver
-    cost: float | None  # None between replies
-    estimated: bool
+    details: dict[str, Any]  # the arguments of `Control.hold`, or the fields of an `Expense`
 
 
 class LeaseTerms(NamedTuple):
@@ -44,30 +48,51 @@ _leases: dict[str, "_Lease"] = {}  # of the jobs that are running here, by key
 
 
 class _Lease:
+    """The batch's account, as a worker reaches it."""
+
+    poll_seconds = 0.5
+
     def __init__(self, terms: LeaseTerms) -> None:
         from distributed import get_worker
 
         self.control = Control()
-        self.answers: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self.answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self._terms = terms
+        self._has_ended = False
         self._worker = get_worker()
 
-    def renew(self, cost: float | None, estimated: bool, is_first: bool = False) -> bool:
-        report = CostReport(
-            id=secrets.token_hex(8),
-            key=self._terms.key,
-            is_first=is_first,
-            worker=self._worker.address,
-            run=self._terms.run,
-            cost=cost,
-            estimated=estimated,
-        )
-        self._worker.log_event(self._terms.topic, report)
+    def hold(self, run: Path, request: str, least: float, most: float) -> float | None:
+        answer = self.renew("hold", {"request": request, "least": least, "most": most})
+        if answer == "stop":
+            raise Cancelled
+        return None if answer == "wait" else answer
+
+    def charge(self, run: Path, expense: Expense) -> None:
+        details = asdict(expense) | {"run": Path(self._terms.run).name}
+        if expense.is_final:
+            self.renew("charge", details)
+        else:  # waiting for an answer would hold up the reply
+            self._report("running", details)
+
+    def run_out(self) -> None:
+        self.renew("run out", {})
+
+    def renew(self, kind: Kind, details: dict[str, Any]) -> Answer:
+        self._report(kind, details)
+        answer: Answer = "stop"
         with contextlib.suppress(queue.Empty):
-            if not self.control.reason and self.answers.get(timeout=self._terms.seconds):
-                return True
-        self.control.stop("its lease has ended")
-        return False
+            if not self._has_ended:
+                answer = self.answers.get(timeout=self._terms.seconds)
+        if answer == "stop":
+            self._has_ended = True
+            self.control.stop("its lease has ended")
+        return answer
+
+    def _report(self, kind: Kind, details: dict[str, Any]) -> None:
+        terms = self._terms
+        address = self._worker.address
+        report = Report(kind=kind, key=terms.key, worker=address, run=terms.run, details=details)
+        self._worker.log_event(terms.topic, report)
 
 
 def run_job(version: str, pickled: bytes, archive: bytes) -> tuple[TaskResult, bytes]:
@@ -79,17 +104,17 @@ def run_job(version: str, pickled: bytes, archive: bytes) -> tuple[TaskResult, b
     scratch = Path(tempfile.mkdtemp(prefix="handrail-job-")).resolve()
     try:
         unpack_run(archive, scratch / "run")
-        lease.renew(None, False, is_first=True)
-        result = perform(job, scratch / "run", lease.control, lease.renew)
+        lease.renew("start", {})
+        result = perform(job, scratch / "run", lease.control, lease)
         return result, pack_run(scratch / "run")
     finally:
         _leases.pop(terms.key, None)
         remove_tree(scratch)
 
 
-def answer(key: str, may_go_on: bool) -> None:
+def answer(key: str, answer: Answer) -> None:
     if lease := _leases.get(key):
-        lease.answers.put(may_go_on)
+        lease.answers.put(answer)
 
 
 def interrupt(keys: list[str]) -> None:

@@ -18,6 +18,7 @@ class MessagesWire(Wire):
     protocol = "messages"
     path = "/v1/messages"
     stream = MessagesStream
+    cap_field = "max_tokens"
     max_marks = 4
     has_short_look_back = True
 

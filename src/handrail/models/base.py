@@ -6,6 +6,7 @@ from typing import Literal
 
 from handrail.config.model import Prices
 from handrail.messages import Delta, Message, Reply, Tool
+from handrail.models.meter import Meter
 
 Family = Literal["anthropic", "openai", "other"]
 
@@ -24,9 +25,8 @@ class Model(ABC):
     on_retry: Callable[[str], None] = staticmethod(lambda line: None)
     # Called with each piece of a streamed reply, on the thread that called `complete`.
     on_delta: Callable[[Delta], None] = staticmethod(lambda delta: None)
-    # Called with the bill of each request that gave no reply to use. If unset, the next reply's
-    # bill includes it.
-    on_charge: Callable[[Reply], None] | None = None
+    meter: Meter  # there is no default, so nothing can be sent until the caller has set one
+    known_prompt_tokens = 0  # the size of a resumed conversation, as its server last counted it
     # Polled from another thread while `complete` waits. Once it is true, that raises Cancelled.
     should_stop: Callable[[], bool] = staticmethod(lambda: False)
 
@@ -38,4 +38,4 @@ class Model(ABC):
 
     @abstractmethod
     def complete(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Reply:
-        """The next assistant turn. Raises Cancelled, ContextOverflow or another ProviderError."""
+        """The next assistant turn. Raises Cancelled, LimitReached or a ProviderError."""

@@ -9,6 +9,7 @@ import itertools
 import json
 import os
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -64,6 +65,16 @@ class Endpoint:
         """Whether the latest request reached the server, which may then bill it."""
         return self._watchdog.was_sent
 
+    @property
+    def seconds_since_sent(self) -> float:
+        watchdog = self._watchdog
+        return time.monotonic() - watchdog.sent_at if watchdog.was_sent else 0
+
+    @property
+    def seconds_of_silence(self) -> float:
+        watchdog = self._watchdog
+        return time.monotonic() - watchdog.heard_at if watchdog.was_sent else 0
+
     def open(self) -> None:
         with self._lock:
             if self._client is not None:
@@ -94,13 +105,14 @@ class Endpoint:
     def post(self, body: bytes, should_stop: Callable[[], bool]) -> Generator[Piece, None, None]:
         """Each event of a stream, or else the whole answer. Raises Cancelled once told to stop.
 
-        The SDKs pass on no ping, so a stream of pings alone times out too.
+        It times out unless the caller reports progress, so pings and empty events do not count.
         """
         watchdog = self._watchdog
         with watchdog.watching(should_stop, self._timeout), closing(self._pieces(body)) as pieces:
             try:
                 for piece in pieces:
-                    watchdog.hear()
+                    if watchdog.verdict:  # the socket is shut, but much may be buffered
+                        break
                     yield piece
             except ProviderError:
                 if not watchdog.verdict:
@@ -110,9 +122,14 @@ class Endpoint:
         if watchdog.verdict == "silent":
             raise self._timed_out()
 
+    def note_progress(self) -> None:
+        self._watchdog.hear()
+
     def expect_end(self) -> None:
         """The reply is whole, so a server that keeps its stream open is not waited for long."""
-        self._watchdog.patience = min(self._timeout, _CLOSING_SECONDS)
+        if self._watchdog.patience > _CLOSING_SECONDS:
+            self._watchdog.hear()
+            self._watchdog.patience = _CLOSING_SECONDS
 
     def refusal(self, status: int, body: str, headers: Any = None) -> ProviderError:
         advice = self._route.advice_on_401
@@ -220,10 +237,10 @@ class Endpoint:
             return kind(f"Cannot connect to {self.url}: {cause}")
         if isinstance(error, httpx2.TimeoutException):
             return self._timed_out()
-        return failures.Transient(f"{self.url} dropped the connection: {cause}")
+        return failures.Unanswered(f"{self.url} dropped the connection: {cause}")
 
     def _timed_out(self) -> ProviderError:
-        return failures.TimedOut(f"{self.url} sent no reply in {self._timeout:g} s")
+        return failures.Unanswered(f"{self.url} sent no reply in {self._timeout:g} s")
 
     def _quote(self, said: str | BaseException) -> str:
         is_bare = isinstance(said, BaseException) and not str(said)

@@ -20,6 +20,7 @@ FREE_NOTE = (
     "A model on this machine or a private network counts as free, unless model.prices is set."
 )
 _BYTES_A_TOKEN = 3  # code and English average about 4
+_MOST_BYTES_A_TOKEN = 6
 _TOKENS_AN_IMAGE = 5000
 _TOKENS_A_SECOND = 50
 _PRIVATE_DOMAINS = (
@@ -50,28 +51,39 @@ def is_self_hosted(model: str, url: str | None) -> bool:
         return "." not in host or host.endswith(_PRIVATE_DOMAINS)
 
 
-def _prompt_tokens(request: bytes, messages: Sequence[Message]) -> int:
-    """An image is billed by its area, so its bytes do not count."""
+def prompt_tokens(size: int, messages: Sequence[Message]) -> int:
+    """For a request of `size` bytes. An image is billed by its area, so its bytes do not count."""
     images = [image for message in messages for image in message.images]
-    text_bytes = max(0, len(request) - sum(len(image.base64) for image in images))
+    text_bytes = max(0, size - sum(len(image.base64) for image in images))
     return _tokens(text_bytes) + _TOKENS_AN_IMAGE * len(images)
 
 
-def with_usage(reply: Reply, request: bytes, messages: Sequence[Message]) -> Reply:
+def corrected(estimate: int, earlier_estimate: int, earlier_count: int) -> int:
+    """A prompt's tokens, given what the server counted for an earlier one."""
+    if estimate >= earlier_estimate:
+        return earlier_count + estimate - earlier_estimate
+    return max(estimate, earlier_count * estimate // earlier_estimate)
+
+
+def with_usage(reply: Reply, prompt: int) -> Reply:
     """The reply, with its token counts estimated if the server left them out or at zero."""
     usage = reply.usage or Usage()
     if usage.input and usage.output:
         return reply
     written = "".join([reply.text, reply.reasoning, *(c.name + c.arguments for c in reply.calls)])
     output = usage.output or _tokens(len(written.encode("utf-8", "replace")))
-    filled = replace(usage, input=usage.input or _prompt_tokens(request, messages), output=output)
+    filled = replace(usage, input=usage.input or prompt, output=output)
     return replace(reply, usage=filled, estimated=filled != usage)
 
 
-def unfinished(counted: Usage, size: int, seconds: float) -> Usage:
-    """The usage of a reply that stopped after `size` bytes. Only its time shows hidden thinking."""
-    output = max(counted.output, _tokens(size), int(seconds * _TOKENS_A_SECOND))
-    return replace(counted, output=output)
+def unfinished_output(size: int, seconds: float) -> int:
+    """The tokens of a reply that stopped after `size` bytes. Only time shows hidden thinking."""
+    return max(_tokens(size), int(seconds * _TOKENS_A_SECOND))
+
+
+def least_output(size: int, pieces: int) -> int:
+    """The tokens that a stream has certainly had."""
+    return max(pieces, size // _MOST_BYTES_A_TOKEN)
 
 
 def _tokens(size: int) -> int:

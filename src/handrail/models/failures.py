@@ -67,8 +67,8 @@ class Transient(ProviderError):
         self.wait = wait  # seconds, where the server asked
 
 
-class TimedOut(Transient):
-    """The request was sent and no reply came in time. The provider may bill it all the same."""
+class Unanswered(Transient):
+    """The request timed out, or its connection dropped. The provider may bill it all the same."""
 
 
 class Unfinished(Transient):

@@ -29,6 +29,12 @@ class ChatWire(Wire):
             self.max_marks = 4
             self.has_short_look_back = True
 
+    @property
+    def cap_field(self) -> str:
+        if traits.family(self.model) == "openai" or "max_tokens" in self.refused:
+            return "max_completion_tokens"
+        return "max_tokens"
+
     def parse(self, answer: Json, tools: Sequence[Tool]) -> Reply:
         choice = (answer["choices"] or [{"message": {}}])[0]
         said, finish = choice["message"], choice.get("finish_reason")
@@ -72,12 +78,10 @@ class ChatWire(Wire):
         fields: Json = {"tools": [_tool(tool) for tool in tools]}
         if self.streams:
             fields["stream_options"] = {"include_usage": True}
-        if traits.family(self.model) != "openai":
-            return fields | {"max_tokens": self.settings.max_output_tokens}
-        return fields | {
-            "max_completion_tokens": self.settings.max_output_tokens,
-            "prompt_cache_key": self._cache_key(messages, tools),
-        }
+        fields[self.cap_field] = self.settings.max_output_tokens
+        if traits.family(self.model) == "openai":
+            fields["prompt_cache_key"] = self._cache_key(messages, tools)
+        return fields
 
     def _items(self, message: Message, turn: Message | None) -> list[Json]:
         if message.role == "assistant":

@@ -16,6 +16,7 @@ class ResponsesWire(Wire):
     protocol = "responses"
     path = "/responses"
     stream = ResponsesStream
+    cap_field = "max_output_tokens"
 
     def __init__(self, model: str, settings: ModelSettings) -> None:
         super().__init__(model, settings)

@@ -1,4 +1,4 @@
-"""A model reached over HTTP: sends requests, retries failures and prices the replies."""
+"""A model reached over HTTP: sends requests, retries failures and has each one metered."""
 
 import json
 import random
@@ -10,29 +10,29 @@ from time import monotonic, sleep
 
 from handrail.config.model import Prices
 from handrail.errors import Cancelled, ProviderError
-from handrail.messages import Delta, Message, Reply, Tool, Usage
-from handrail.models import estimates, traits
+from handrail.messages import Delta, Message, Reply, Tool
+from handrail.models import caps, estimates, traits
 from handrail.models.base import Model
 from handrail.models.endpoint import Endpoint, Whole
 from handrail.models.failures import (
     BadCall,
     BadRequest,
-    TimedOut,
     Transient,
+    Unanswered,
     Unfinished,
     error_within,
 )
+from handrail.models.meter import Quote
 from handrail.models.prices import PriceEntry, cost, look_up
+from handrail.models.reading import Reading
 from handrail.models.streams import Stream
 from handrail.models.watchdog import POLL_SECONDS
-from handrail.models.wire import Json, Wire, valid_unicode
+from handrail.models.wire import MISSHAPEN, Json, Request, Wire, valid_unicode
 
 _EMPTY_RETRIES = 2  # each is billed, and a model that stays silent needs a new message instead
 _UNFINISHED_STREAMS = 2  # for one reply; after that the server is taken not to stream
 _LONGEST_BACKOFF = 60
 _LONGEST_WAIT = 600  # seconds; if a server asks for more, the run stops and can be resumed
-_LONGEST_REPLY = 1_000_000  # bytes; a model that loops would otherwise stream for ever
-_MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError)  # raised by reading odd JSON
 _OLLAMA_NOTE = (
     "Ollama samples at a temperature of 1.0 where none is sent, whatever the Modelfile says. Give "
     "the model's own with --set model.temperature=N."
@@ -48,7 +48,10 @@ class RemoteModel(Model):
         self._endpoint = endpoint
         self._url = url
         self._settings = wire.settings
-        self._unreported: list[Reply] = []  # billed, but not yet counted in a returned reply
+        # The latest prompt that the server counted: our estimate of its tokens, and that count.
+        self._counted: tuple[int, int] | None = None
+        self._usual_cap = caps.USUAL  # lowered if the server refuses it
+        self._added_cap: int | None = None  # in the latest request, if it had none of its own
         self._told_of_temperature = False
 
     @cached_property
@@ -73,30 +76,24 @@ class RemoteModel(Model):
         self._endpoint.close()
 
     def complete(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Reply:
-        for retries_left in range(min(_EMPTY_RETRIES, self._settings.retries), -1, -1):
-            reply = self._ask(messages, tools)
-            if not retries_left or not _is_empty(reply):
+        for _ in range(min(_EMPTY_RETRIES, self._settings.retries)):
+            if not _is_empty(reply := self._ask(messages, tools, takes_empty=False)):
                 break
-            self._charge(reply)
             self.on_retry("The reply was empty. Asking again.")
+        else:
+            reply = self._ask(messages, tools, takes_empty=True)
         if reply.cut_off or _is_empty(reply):
             # Half a call must not run, and providers refuse an unfinished turn when it returns.
             reply = replace(reply, calls=(), native=None)
-        billed, self._unreported = [*self._unreported, reply], []
-        return self._with_bill(reply, billed)
+        return reply
 
-    def _ask(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Reply:
+    def _ask(self, messages: Sequence[Message], tools: Sequence[Tool], takes_empty: bool) -> Reply:
         retries, failed, unfinished = self._settings.retries, 0, 0
         while True:
             if self.should_stop():
                 raise Cancelled("the reply was stopped")
             try:
-                return self._exchange(messages, tools)
-            except BadRequest as refusal:
-                feature = self._wire.drop_refused_feature(refusal.reason, messages, tools)
-                if feature is None:
-                    raise refusal.lasting() from None
-                self.on_retry(f"{self.name} refuses {feature}. Going on without.")
+                return self._exchange(messages, tools, takes_empty)
             except Transient as failure:
                 failed += 1
                 wait = _backoff(failed) if failure.wait is None else failure.wait
@@ -110,42 +107,107 @@ class RemoteModel(Model):
                     self._wire.refused.add("streaming")
                     self.on_retry(f"{self.name} does not finish its streams. Going on without.")
                 _wait(wait, self.should_stop)
+            except ProviderError as refusal:
+                self._adapt_to(refusal, messages, tools)
 
-    def _exchange(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Reply:
-        request, stream = self._wire.request(messages, tools), self._wire.stream()
+    def _adapt_to(
+        self, refusal: ProviderError, messages: Sequence[Message], tools: Sequence[Tool]
+    ) -> None:
+        """Change what is sent so that the server may take it, or else raise."""
+        if isinstance(refusal, BadRequest) and (
+            feature := self._wire.drop_refused_feature(refusal.reason, messages, tools)
+        ):
+            self.on_retry(f"{self.name} refuses {feature}. Going on without.")
+        elif self._added_cap and (smaller := caps.after_refusal(self._added_cap, str(refusal))):
+            self._usual_cap = smaller
+        elif isinstance(refusal, BadRequest):
+            raise refusal.lasting() from None
+        else:
+            raise refusal
 
-        def unfinished(reply: Reply) -> Reply:
-            counted = Usage()
-            with suppress(*_MISSHAPEN):
-                counted = self._wire.usage(stream.usage)
-            usage = estimates.unfinished(counted, stream.size, stream.seconds)
-            known = estimates.with_usage(replace(reply, usage=usage), request, messages)
-            return replace(known, estimated=True)
-
+    def _exchange(
+        self, messages: Sequence[Message], tools: Sequence[Tool], takes_empty: bool
+    ) -> Reply:
+        """Send one request, and charge it however it ends. Nothing else sends one."""
+        request = self._wire.request(messages, tools)
+        estimate = estimates.prompt_tokens(request.size, messages)
+        quote = self._quote(request, estimate)
+        allowance = self.meter.allow(quote)
+        self._added_cap = None if caps.own(request.fields) else allowance.cap
+        if allowance.cap:
+            fields = caps.lowered(request.fields, self._wire.cap_field, allowance.cap)
+            request = replace(request, fields=fields)
+        reading = Reading(self.meter, allowance, quote, self._wire, self._endpoint, self._priced)
         try:
-            if (answer := self._receive(request, stream)) is None:
-                return unfinished(Reply(valid_unicode(stream.text), cut_off=True))
+            reply = self._priced(self._reply(request, reading, tools))
+        except BaseException as error:
+            was_refused = isinstance(error, ProviderError) and not isinstance(error, Unanswered)
+            if reading.has_begun or (reading.was_sent and not was_refused):
+                reading.end("lost", self._priced(reading.unfinished(Reply())))
+            else:
+                reading.end("free", Reply())
+            raise
+        finally:
+            if count := reading.counted.input:
+                self._counted = (estimate, count)
+        is_cut_by_limit = reading.is_cut_by_limit(reply)
+        is_lost = is_cut_by_limit or (_is_empty(reply) and not takes_empty)
+        reading.end("lost" if is_lost else "replied", reply)
+        if is_cut_by_limit:
+            self.meter.run_out(allowance)
+        return reply
+
+    def _quote(self, request: Request, estimate: int) -> Quote:
+        """The prompt is priced as if none of it were cached, since no cache is promised."""
+        if self._counted:
+            tokens = estimates.corrected(estimate, *self._counted)
+        else:
+            tokens = max(estimate, self.known_prompt_tokens)
+        prices = self._prices_charged(tokens) or Prices(input=0, output=0)
+        input_price = max(prices.input, prices.written or 0, prices.cached or 0)
+        output_price = max(prices.output, prices.reasoning or 0)
+        most = caps.own(request.fields) or self._usual_cap
+        return Quote(
+            prompt_tokens=tokens,
+            prompt_cost=tokens * input_price / 1e6,
+            token_cost=caps.replies(request.fields) * output_price / 1e6,
+            least=min(caps.least(request.fields), most),
+            most=most,
+        )
+
+    def _reply(self, request: Request, reading: Reading, tools: Sequence[Tool]) -> Reply:
+        stream = reading.stream
+        try:
+            if (answer := self._receive(request, reading)) is None:
+                return reading.unfinished(Reply(valid_unicode(stream.text), cut_off=True))
             reply = self._parse(answer, stream, tools)
         except BadCall as error:
-            return unfinished(Reply(valid_unicode(error.written), bad_call=str(error)))
-        except BaseException as error:
-            was_given_up = isinstance(error, TimedOut) or not isinstance(error, ProviderError)
-            if stream.has_begun or stream.usage or (was_given_up and self._endpoint.was_sent):
-                self._charge(unfinished(Reply()))
-            raise
-        return estimates.with_usage(reply, request, messages)
+            return reading.unfinished(Reply(valid_unicode(error.written), bad_call=str(error)))
+        # Some servers call a reply finished though the cap ended it in the middle of a call.
+        if reply.usage and reply.usage.output == caps.own(request.fields):
+            reply = replace(reply, cut_off=True)
+        return estimates.with_usage(reply, reading.prompt_tokens)
 
-    def _receive(self, request: bytes, stream: Stream) -> Json | None:
-        """The server's answer, or None if it has no end."""
+    def _receive(self, request: Request, reading: Reading) -> Json | None:
+        """The server's answer, or None if it goes on past what it may write."""
+        stream = reading.stream
+
+        def should_stop() -> bool:
+            reading.keep_up()
+            return self.should_stop() or reading.is_overdrawn
+
+        reading.begin()
         try:
-            with closing(self._endpoint.post(request, self.should_stop)) as pieces:
+            with closing(self._endpoint.post(request.encode(), should_stop)) as pieces:
                 for piece in pieces:
                     if isinstance(piece, Whole):
                         return piece.answer
                     self._take_in(piece, stream)
-                    if stream.size > _LONGEST_REPLY:
+                    if reading.is_too_long:
                         return None
         except (Transient, Cancelled):
+            if reading.is_overdrawn:
+                return None
             if not stream.is_whole:
                 raise
         if not stream.is_whole:
@@ -153,23 +215,26 @@ class RemoteModel(Model):
         return stream.answer()
 
     def _take_in(self, event: Json, stream: Stream) -> None:
+        pieces = stream.pieces
         try:
             deltas = stream.add(event)
-        except _MISSHAPEN:
+        except MISSHAPEN:
             raise Unfinished(self._endpoint.describe_bad_answer(json.dumps(event))) from None
+        if stream.pieces > pieces:
+            self._endpoint.note_progress()
         for delta in deltas:
             self.on_delta(Delta(valid_unicode(delta.text), delta.is_reasoning))
         if stream.is_whole:
             self._endpoint.expect_end()
 
     def _parse(self, answer: Json, stream: Stream, tools: Sequence[Tool]) -> Reply:
+        stream.usage = answer.get("usage") or {}
         try:
             if failure := error_within(answer):
-                stream.usage = answer.get("usage") or {}
                 raise self._endpoint.refusal(*failure)
             reply = self._wire.parse(answer, tools)
             text, reasoning = valid_unicode(reply.text), valid_unicode(reply.reasoning)
-        except _MISSHAPEN:
+        except MISSHAPEN:
             raise ProviderError(self._endpoint.describe_bad_answer(json.dumps(answer))) from None
         is_ollama = answer.get("system_fingerprint") == "fp_ollama"
         if is_ollama and not self._told_of_temperature and not self._wire.sends("temperature"):
@@ -178,20 +243,16 @@ class RemoteModel(Model):
         served = valid_unicode(str(answer.get("model") or ""))[:200] or None
         return replace(reply, text=text, reasoning=reasoning, served=served)
 
-    def _charge(self, reply: Reply) -> None:
-        if self.on_charge:
-            self.on_charge(self._with_bill(Reply(), [reply]))
-        else:
-            self._unreported.append(reply)
+    def _priced(self, reply: Reply) -> Reply:
+        assert reply.usage
+        prices = self._prices_charged(reply.usage.input)
+        dollars = cost(reply.usage, prices) if prices else None
+        return replace(reply, cost=dollars, estimated=reply.estimated or self.assumes_prices)
 
-    def _with_bill(self, reply: Reply, billed: list[Reply]) -> Reply:
-        """The reply, with the usage and cost of every request that it took."""
-        usages = [each.usage for each in billed if each.usage]
-        assumed = estimates.ASSUMED_PRICES if self.assumes_prices else None
-        costs = [cost(u, rates) for u in usages if (rates := self._prices_at(u.input) or assumed)]
-        estimated = self.assumes_prices or any(each.estimated for each in billed)
-        total = sum(usages[1:], usages[0])
-        return replace(reply, usage=total, cost=sum(costs) if costs else None, estimated=estimated)
+    def _prices_charged(self, input_tokens: int) -> Prices | None:
+        if self.assumes_prices:
+            return estimates.ASSUMED_PRICES
+        return self._prices_at(input_tokens)
 
     def _prices_at(self, input_tokens: int) -> Prices | None:
         if self._settings.prices:

@@ -1,6 +1,5 @@
 """Puts a stream's events together into the answer that the server would have sent whole."""
 
-import time
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -15,16 +14,13 @@ class Stream(ABC):
         self.has_begun = False
         self.usage: Json = {}  # as far as the server has counted
         self.size = 0  # of the text, the reasoning and the arguments, in bytes
-        self.seconds = 0.0  # from the first event to the latest
-        self._began = 0.0
+        self.pieces = 0  # that held any of those, or sealed reasoning; each is a token or more
         self._said: list[str] = []
         self._deltas: list[Delta] = []
 
     def add(self, event: Json) -> list[Delta]:
         """Takes in an event, and returns what it gives a person to read."""
-        if not self.has_begun:
-            self.has_begun, self._began = True, time.monotonic()
-        self.seconds = time.monotonic() - self._began
+        self.has_begun = True
         self._deltas = []
         self._add(event)
         return self._deltas
@@ -41,6 +37,7 @@ class Stream(ABC):
 
     def _count(self, text: str) -> None:
         self.size += len(text.encode("utf-8", "replace"))
+        self.pieces += bool(text)
 
     def _say(self, text: str | None, is_reasoning: bool = False) -> None:
         if text:
@@ -82,6 +79,7 @@ class MessagesStream(Stream):
                 self._say(delta.get("thinking"), is_reasoning=True)
                 self._say(delta.get("text"))
                 self._count(delta.get("partial_json", ""))
+                self.pieces += bool(delta.get("signature"))
             case "message_delta":
                 self._message |= event["delta"]
                 self.usage |= _present(event.get("usage"))  # the counts are totals so far
@@ -109,6 +107,7 @@ class ResponsesStream(Stream):
                 self._deltas.append(Delta("\n\n", is_reasoning=True))
             case "output_item.done":
                 self._items.append(event["item"])
+                self.pieces += bool(event["item"].get("encrypted_content"))
             case "completed" | "incomplete" | "failed":
                 self._response = event["response"]
                 self.usage = self._response.get("usage") or {}
@@ -142,6 +141,8 @@ class ChatStream(Stream):
             self._add_call(_present(call))
         for detail in delta.pop("reasoning_details", ()):
             self._add_detail(_present(detail))
+            if not delta.get("reasoning"):
+                self.pieces += any(map(detail.get, ("text", "summary", "data")))
         if isinstance(parts := delta.get("content"), list):  # Mistral
             delta["content"] = "".join(part["text"] for part in parts if part["type"] == "text")
         _extend(self._message, delta, "content", "refusal", "reasoning_content", "reasoning")

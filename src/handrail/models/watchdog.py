@@ -16,11 +16,12 @@ _IDLE_SECONDS = 5  # the thread outlives a request, so that a quick step need no
 
 class Watchdog:
     def __init__(self) -> None:
-        # These three describe the latest request.
+        # These describe the latest request.
         self.verdict: Literal["stopped", "silent"] | None = None
         self.was_sent = False
         self.patience = 0.0  # seconds of silence
-        self._heard = 0.0
+        self.sent_at = 0.0
+        self.heard_at = 0.0
         self._should_stop: Callable[[], bool] | None = None
         self._sockets: list[weakref.ref[socket.socket]] = []
         self._lock = threading.Lock()
@@ -42,7 +43,7 @@ class Watchdog:
                 self.hear()
 
     def hear(self) -> None:
-        self._heard = time.monotonic()
+        self.heard_at = time.monotonic()
 
     def trace(self, step: str, details: dict[str, Any]) -> None:
         """For httpcore, which calls it at each step of a request."""
@@ -53,13 +54,14 @@ class Watchdog:
             if self.verdict:
                 raise Cancelled
             self.hear()
+            self.sent_at = self.heard_at
             self.was_sent = details["request"].method == b"POST"  # not a proxy's CONNECT
 
     def _run(self) -> None:
         while True:
             time.sleep(POLL_SECONDS)
             with self._lock:
-                silence = time.monotonic() - self._heard
+                silence = time.monotonic() - self.heard_at
                 if not self._should_stop:
                     if silence > _IDLE_SECONDS:
                         self._is_running = False

@@ -5,7 +5,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from handrail.config.model import ModelSettings
@@ -16,9 +16,11 @@ Json = dict[str, Any]
 
 # Providers refuse empty text, and leaving the message out would unpair a call or a turn.
 BLANK = "(empty)"
+MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError)  # raised by reading odd JSON
 
 # Optional features of a request, and the words in which servers refuse each.
 _OPTIONAL_FEATURES = {
+    "max_tokens": r"max_completion_tokens.? instead",
     "top_p": r"top_p",
     "temperature": r"temperature",
     "include": r"encrypted.content is not supported|\binclude\b.* not supported",
@@ -33,6 +35,19 @@ _OPTIONAL_FEATURES = {
 }
 _LOOK_BACK = 20  # blocks that Anthropic searches for a cache entry, before a breakpoint
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Request:
+    fields: Json  # all but the conversation
+    history: list[bytes]
+
+    @property
+    def size(self) -> int:
+        return len(dumps(self.fields).encode()) + sum(map(len, self.history))
+
+    def encode(self) -> bytes:
+        return b"".join([dumps(self.fields).encode()[:-1], b",", *self.history, b"}"])
 
 
 class Wire(ABC):
@@ -55,6 +70,11 @@ class Wire(ABC):
         self._messages: list[Message] = []
         self._encoded: list[bytes] = []
         self._marks: set[int] = set()
+
+    @property
+    @abstractmethod
+    def cap_field(self) -> str:
+        """The field that limits a reply's tokens."""
 
     @abstractmethod
     def parse(self, answer: Json, tools: Sequence[Tool]) -> Reply:
@@ -95,7 +115,7 @@ class Wire(ABC):
         value = self.settings.extra_body.get(field, getattr(self.settings, field, None))
         return value is not None and field not in self.refused
 
-    def request(self, messages: Sequence[Message], tools: Sequence[Tool]) -> bytes:
+    def request(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Request:
         fields = {
             "model": self.model,
             "temperature": self.settings.temperature,
@@ -106,19 +126,18 @@ class Wire(ABC):
         }
         sent = {k: v for k, v in fields.items() if v not in (None, []) and k not in self.refused}
         self._encode(messages)
-        history = self._history(messages, self._encoded)
-        return b"".join([dumps(sent).encode()[:-1], b",", *history, b"}"])
+        return Request(sent, self._history(messages, self._encoded))
 
     def drop_refused_feature(
         self, reason: str, messages: Sequence[Message], tools: Sequence[Tool]
     ) -> str | None:
         """Stops sending the optional feature that the server refused, and returns its name."""
-        before = self.request(messages, tools)
+        before = (self.request(messages, tools), self.cap_field)
         for feature, wording in _OPTIONAL_FEATURES.items():
             if feature not in self.refused and re.search(wording, reason, re.IGNORECASE):
                 self.refused.add(feature)
                 self._messages.clear()
-                if self.request(messages, tools) != before:
+                if (self.request(messages, tools), self.cap_field) != before:
                     return feature
                 self.refused.remove(feature)
         return None

@@ -70,6 +70,17 @@ class Replied(_Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Metered(_Event):
+    """A request is on its way, and `bill` is what it counts as if the run is killed now.
+
+    The next `Metered`, `Replied`, `Reviewed` or `Charged` replaces it.
+    """
+
+    type: Literal["metered"] = "metered"
+    bill: Reply | None = None  # None once the request has ended and was not billed
+
+
+@dataclass(frozen=True, kw_only=True)
 class Charged(_Event):
     """A request was billed and gave no reply to use: it broke, was stopped, or was refused."""
 
@@ -242,6 +253,7 @@ Event = Annotated[
     Started
     | Prepared
     | Replied
+    | Metered
     | Charged
     | Acting
     | Observed

@@ -13,6 +13,7 @@ from handrail.runlog import events
 from handrail.runlog.history import History
 from handrail.runlog.log import log_path, read_whole_log
 from handrail.runlog.state import RunState
+from handrail.runlog.totals import total_spent
 from handrail.runlog.transcript import Action, Transcript, Turn
 
 
@@ -66,7 +67,7 @@ def read_own(run: Path) -> Transcript:
         entries=entries,
         stop_reason=state.stopped.reason if state.stopped else None,
         patch=_patch(log_path(run).with_name("patch.diff")) if state.stopped else None,
-        cost=state.total_cost,
+        cost=total_spent(log_path(run).parent, state).cost,
         usage=state.usage if state.usage.input else None,
         started=state.started.time,
         detail=state.stopped.detail if state.stopped else "",

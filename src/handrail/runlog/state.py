@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from handrail.evidence.evidence import Evidence
@@ -24,6 +24,36 @@ class Round:
     is_in_checkout: bool
 
 
+@dataclass(frozen=True)
+class Spent:
+    """The sum of some requests' bills."""
+
+    known_cost: float = 0.0  # US dollars, for those that have a price
+    is_priced: bool = True
+    usage: Usage = field(default_factory=Usage)
+    estimated: bool = False  # some of the cost or the usage is an estimate
+
+    @classmethod
+    def on(cls, bill: Reply | events.Chosen) -> "Spent":
+        return cls(bill.cost or 0.0, bill.cost is not None, bill.usage or Usage(), bill.estimated)
+
+    def __add__(self, other: "Spent") -> "Spent":
+        return Spent(
+            self.known_cost + other.known_cost,
+            self.is_priced and other.is_priced,
+            self.usage + other.usage,
+            self.estimated or other.estimated,
+        )
+
+    @property
+    def cost(self) -> float | None:
+        return self.known_cost if self.is_priced else None
+
+    @property
+    def tokens(self) -> int:
+        return self.usage.input + self.usage.output
+
+
 class RunState:
     started: events.Started
     settings: dict[str, Any]
@@ -32,10 +62,8 @@ class RunState:
         self.history = History()
         self.step = 0
         self.replies = 0  # counts only the current model's replies
-        self.cost: float | None = 0.0  # None once a reply's price is unknown
-        self.known_cost = 0.0
-        self.estimated = False  # some of the cost or the usage is an estimate
-        self.usage = Usage()
+        self._charged = Spent()  # for the replies, and the requests that gave none
+        self.unsettled: Reply | None = None  # the bill of a request whose end is not logged
         self.served: set[str] = set()  # the models that the server named
         self.seconds = 0.0
         self.root = ""
@@ -55,6 +83,7 @@ class RunState:
         self.forked_from: str | None = None
         self.stopped: events.Stopped | None = None
         self.last_time = 0.0
+        self.clock_start = 0.0  # when the run would have begun, had it never stopped
         self._new_attempt(in_attempt=False)
         for event in log:
             self.apply(event)
@@ -85,6 +114,7 @@ class RunState:
         if not (has_waited or isinstance(event, events.Started | events.Resumed)):
             self.seconds += max(0.0, event.time - self.last_time)
         self.last_time = event.time
+        self.clock_start = event.time - self.seconds
         match event:
             case events.Started():
                 self.started, self.settings = event, event.settings
@@ -95,6 +125,8 @@ class RunState:
                     self.checkpoints.append((self.step + 1, self.baseline))
             case events.Replied():
                 self._replied(event)
+            case events.Metered():
+                self.unsettled = event.bill
             case events.Charged():
                 self._charge(event.reply)
             case events.Acting():
@@ -127,6 +159,7 @@ class RunState:
                 self.checked, self._is_check_untold = event, True
             case events.Reviewed():
                 self.reviews.append(event)
+                self.unsettled = None
             case events.Chosen():
                 self.chosen = event
             case events.Abandoned():
@@ -142,11 +175,8 @@ class RunState:
                 self.stopped = event
 
     def _charge(self, reply: Reply) -> None:
-        self.known_cost += reply.cost or 0
-        self.estimated |= reply.estimated
-        self.cost = None if self.cost is None or reply.cost is None else self.known_cost
-        if reply.usage:
-            self.usage += reply.usage
+        self._charged += Spent.on(reply)
+        self.unsettled = None
 
     def _replied(self, event: events.Replied) -> None:
         reply = event.reply
@@ -201,8 +231,27 @@ class RunState:
         self.root = root
 
     @property
+    def cost(self) -> float | None:
+        return self._charged.cost
+
+    @property
+    def usage(self) -> Usage:
+        return self._charged.usage
+
+    @property
+    def estimated(self) -> bool:
+        return self._charged.estimated
+
+    @property
+    def spent(self) -> Spent:
+        """What counts against this run's limits: every request that its own log holds."""
+        bills = [review.reply for review in self.reviews]
+        if self.unsettled:
+            bills.append(self.unsettled)
+        return sum(map(Spent.on, bills), self._charged)
+
+    @property
     def total_cost(self) -> float | None:
-        """With that of the other attempts and their review, under `agent.best_of`."""
         others = self.chosen.cost if self.chosen else 0
         return None if self.cost is None or others is None else self.cost + others
 

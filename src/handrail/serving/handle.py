@@ -93,6 +93,8 @@ class Run:
     @property
     def cost(self) -> float | None:
         """US dollars so far, or None where a price is unknown."""
+        if self.done and not self._outcome.exception():
+            return self._outcome.result().cost
         return self._caller.cost
 
     @property

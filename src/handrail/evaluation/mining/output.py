@@ -15,7 +15,7 @@ from handrail.evaluation.tasks.own import OwnTask
 
 @dataclass(frozen=True)
 class Entry:
-    """A commit that was dropped, or a reply that was paid for."""
+    """A commit that was dropped, or a change in what a request has cost."""
 
     commit: str
     subject: str = ""
@@ -36,7 +36,7 @@ class Output:
 
     @property
     def spent(self) -> float:
-        return sum(entry.cost for entry in self.entries)
+        return round(sum(entry.cost for entry in self.entries), 8)
 
     def add_entry(self, entry: Entry) -> None:
         _create(self._log.path)

@@ -13,14 +13,11 @@ from handrail.evaluation.mining.output import Entry, Output
 from handrail.evaluation.mining.validation import CannotRun
 from handrail.messages import Message, Reply
 from handrail.models.base import Model
+from handrail.models.meter import Charge, LimitReached, Meter
 from handrail.repository.checkouts import Checkout
 from handrail.secrets.redaction import Redactor
 
 _MOST_FAILURES_IN_A_ROW = 10
-
-
-class _OutOfBudget(Exception):
-    pass
 
 
 @dataclass
@@ -48,7 +45,10 @@ class Mining:
         name, seconds = model.name if model else None, settings.agent.check_time
         self._options = digest([asdict(environment), fingerprint(settings.sandbox), name, seconds])
         self._current = ""
+        self._logged_cost = 0.0  # of the request that is on its way
         self.tally = Tally()
+        if model:
+            model.meter = Meter(settings.limits, self._record, output.spent)
 
     def run(self, commits: list[Commit], limit: int | None) -> None:
         tally, output = self.tally, self._output
@@ -69,9 +69,8 @@ class Mining:
                 self._current, subject = commit.id, self._redact(commit.subject)
                 self._say(f"[{number}/{len(candidates)}] {commit.id[:10]} {subject[:80]}")
                 try:
-                    self._check_budget()
                     task = miner.task(commit)
-                except _OutOfBudget:
+                except LimitReached:
                     tally.stopped = "the model's cost has reached its limit; raise --max-cost"
                     return
                 except Unusable as error:
@@ -96,13 +95,13 @@ class Mining:
                     )
                     return
 
-    def _check_budget(self) -> None:
-        if self._model and (limit := self._settings.limits.cost) and self._output.spent >= limit:
-            raise _OutOfBudget
-
     def _ask(self, messages: list[Message]) -> Reply:
         assert self._model
-        self._check_budget()
-        reply = self._model.complete(messages, ())
-        self._output.add_entry(Entry(self._current, cost=reply.cost or 0))
-        return reply
+        return self._model.complete(messages, ())
+
+    def _record(self, charge: Charge) -> None:
+        """Log the change in the request's cost, so that the log's sum is right at any moment."""
+        cost = charge.bill.cost or 0
+        if cost != self._logged_cost:
+            self._output.add_entry(Entry(self._current, cost=cost - self._logged_cost))
+        self._logged_cost = cost if charge.status == "running" else 0

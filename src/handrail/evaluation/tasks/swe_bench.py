@@ -1,6 +1,7 @@
 """SWE-bench, its Multilingual set and others in that format, in an image or by a recipe."""
 
 import json
+import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AliasChoices, BeforeValidator, Field
 
 from handrail import extras
+from handrail.bash.texts import passages
 from handrail.config.sandbox import SandboxSettings
 from handrail.errors import InputError
 from handrail.evaluation import recipes, sources
@@ -16,6 +18,22 @@ from handrail.evaluation.task import Filled, Task, Tests, is_local, official_tes
 from handrail.evaluation.tasks import swe_scripts, swe_verdicts
 
 SECONDS = 1800  # as in the official harness
+# The projects in the harness whose own test scripts start a browser.
+_BROWSER_PROJECTS = (
+    "alibaba-fusion/next",
+    "bpmn-io/bpmn-js",
+    "carbon-design-system/carbon",
+    "chartjs/Chart.js",
+    "cypress-io/cypress",
+    "GoogleChrome/lighthouse",
+    "openlayers/openlayers",
+    "plotly/plotly.js",
+    "preactjs/preact",
+    "processing/p5.js",
+    "quarto-dev/quarto-cli",
+    "scratchfoundation/scratch-gui",
+)
+_BROWSER = re.compile(r"(?i)(?<![a-z])(karma|puppeteer|playwright|chrom(e|ium)|firefox)(?![a-z])")
 
 
 def from_json(value: Any) -> Any:
@@ -103,4 +121,14 @@ class SweBenchTask(Task):
         if recipe:
             return Tests(script, lambda log, _: judge(log), SECONDS, hidden, programs=("bash",))
         tests = official_tests(script, judge, SECONDS, hidden)
-        return replace(tests, capabilities=(*tests.capabilities, "SYS_ADMIN"))  # for browsers
+        if self._starts_browser:  # its own sandbox needs this to make namespaces
+            return replace(tests, capabilities=(*tests.capabilities, "SYS_ADMIN"))
+        return tests
+
+    @property
+    def _starts_browser(self) -> bool:
+        """The script's patch and the names of its files are not commands, so they do not count."""
+        lines = (each.code for each in passages(self.eval_script or ""))
+        commands = [line for line in lines if not line.lstrip().startswith(("git ", "rm "))]
+        is_named = any(map(_BROWSER.search, [self.log_parser or "", *commands]))
+        return is_named or self.repo in _BROWSER_PROJECTS
