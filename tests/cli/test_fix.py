@@ -131,9 +131,7 @@ def test_the_time_limit(fixing, tmp_path):
         == 1
     )
     assert events_of(tmp_path / "r", "stopped")[0].reason == "time_limit"
-    assert all(
-        "timed out after 1 s" in event.text for event in events_of(tmp_path / "r", "observed")
-    )
+    assert all("time limit" in event.footer for event in events_of(tmp_path / "r", "observed"))
 
 
 def test_the_demo(sandbox):

@@ -21,9 +21,9 @@ CALL = Say("Next.", calls=[("bash", {"command": "rm -r a"})])
 
 def test_a_model_with_no_meter_sends_nothing():
     with ScriptedServer("chat", [Say("Done.")]) as server:
-        with closing(providers.connect(server.settings())) as model:
-            with pytest.raises(AttributeError, match="meter"):
-                model.complete(START, [])
+        model = providers.connect(server.settings())
+        with closing(model), pytest.raises(AttributeError, match="meter"):
+            model.complete(START, [])
     assert not server.requests
 
 

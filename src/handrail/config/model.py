@@ -54,7 +54,7 @@ class ModelSettings(Section):
     retries: NonNegativeInt = 6
     """Further attempts at a request that failed."""
     timeout: PositiveFloat = 600
-    """Seconds to wait for a reply, or for the next piece of a streamed one."""
+    """Seconds to wait for a reply, or for more of a streamed one."""
     extra_body: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
     """Fields added to every request."""
 
