@@ -69,6 +69,7 @@ class Case:
         self.story = []
         self.deleted = set()
         self.dedented = set()
+        self.revived = set()  # what the model brought back from an old commit is not their work
         make_repo(repo, {name: "".join(self.lines("old", 8)) for name in TRACKED})
         git(repo, "branch", "other")
         self.commit()
@@ -144,10 +145,12 @@ class Case:
     def checking(self, may_keep):
         """Whatever Handrail writes in this block keeps the user's work, and can be undone."""
         before = snapshot(self.repo)
+        work = self.work()
         uncommitted = self.uncommitted()
         yield
-        for wanted, found in zip(uncommitted, self.work(), strict=True):
-            assert wanted <= found, "\n".join(self.story)
+        for wanted, earlier, found in zip(uncommitted, work, self.work(), strict=True):
+            assert wanted - self.revived <= found, "\n".join(self.story)
+            self.revived |= found - earlier
         if snapshot(self.repo) != before and not (may_keep and self.rng.random() < 0.7):
             self.story.append("undo")
             assert main(["apply", "--undo", f"--repo={self.repo}"]) == 0, "\n".join(self.story)
