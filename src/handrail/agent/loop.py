@@ -176,8 +176,8 @@ class Agent:
                 footer.append(budget.REPETITION_WARNING)
             elif verdict == "stop":
                 observed = replace(observed, ends=StopReason.REPETITION)
-        if seen.cancelled and self._cancel.is_late:
-            footer.append("[It was the run's time limit that stopped this.]")
+        if self._cancel.is_late and not observed.ends:
+            footer.append("[The run reached its time limit during this action.]")
         low = budget.low_notice(state, self._settings.limits, self._model.meter.last_quote)
         if low and not self._warned_of_budget:
             self._warned_of_budget = True
