@@ -18,6 +18,7 @@ from handrail.analysis.atif import to_atif
 from handrail.errors import InputError
 from handrail.runlog.log import read_events
 from handrail.runlog.state import RunState
+from handrail.runlog.totals import total_spent
 from handrail.secrets.values import is_secret_name
 from handrail.version import __version__
 
@@ -121,10 +122,13 @@ class Handrail(BaseInstalledAgent):  # type: ignore[misc]
         except InputError as error:
             self.logger.warning("Handrail left no log: %s", error)
             return
-        context.n_input_tokens, context.n_cache_tokens = state.usage.input, state.usage.cached
-        context.n_output_tokens, context.cost_usd = state.usage.output, state.cost
+        spent = total_spent(run, state)
+        context.n_input_tokens = spent.usage.input
+        context.n_cache_tokens = spent.usage.cached
+        context.n_output_tokens = spent.usage.output
+        context.cost_usd = spent.cost
         context.metadata = {
             "stop_reason": state.stopped and state.stopped.reason,
-            "estimated": state.estimated,
+            "estimated": spent.estimated,
         }
         (self.logs_dir / "trajectory.json").write_text(json.dumps(to_atif(run), indent=1))

@@ -16,7 +16,6 @@ from handrail.config.settings import load_settings
 from handrail.episode.listener import Listener
 from handrail.runlog.log import read_events
 from handrail.runlog.state import RunState
-from handrail.runlog.totals import total_spent
 from tests import runs
 from tests.evaluation.support import own_tasks, read_report, run_eval
 from tests.runs import bash, events_of, fix_with, model_settings
@@ -198,12 +197,22 @@ def test_a_best_of_run_that_is_ended_in_mid_request_keeps_all_its_cost(
         with runs.launch(server, project, run, *flags, sandbox=bwrap) as process:
             assert eventually(lambda: len(billing.bills) == 4, 60)
             process.send_signal(number)
-        assert total_spent(run, RunState(read_events(run))).cost == pytest.approx(2, abs=0.005)
+        assert "$2.00" in runs.cli("runs", run).stdout
         if number != signal.SIGKILL:
             assert round(json.loads((run / "result.json").read_text())["cost"], 2) == 2
         is_resumed = True
         assert round(handrail.resume(run).cost, 2) == billing.total == 3
     assert len(events_of(run / "attempts/1", "charged")) == 1
+
+
+def test_an_attempt_that_is_killed_in_its_first_request_keeps_that_cost(project, tmp_path, bwrap):
+    run = tmp_path / "run"
+    flags = ["--best-of=2", "--set=model.prices={input=1, output=0}"]
+    with ScriptedServer("chat", [Say(delay=300)] * 2 + [bash("submit")] * 2) as server:
+        with runs.launch(server, project, run, *flags, sandbox=bwrap) as process:
+            assert eventually(lambda: len(server.requests) == 2, 60)
+            process.kill()
+        assert handrail.resume(run).cost >= sum(len(r.raw) // 4 for r in server.requests) / 1e6
 
 
 def test_a_kill_loses_none_of_a_long_reply(project, tmp_path):

@@ -68,7 +68,7 @@ def test_ctrl_c_pauses_for_a_hint_or_a_stop(terminal, tmp_path, nap):
         child.sendintr()
         answer(child, "Paused.", "q")
         assert status(child) == 1
-        assert "begun\\n[The user interrupted" in sent(server)
+        assert "begun\\n[The command was interrupted" in sent(server)
         assert "The user says: look at the sign" in sent(server)
         assert cli("resume", tmp_path / "run").returncode == 0
     assert len(server.requests) == 3

@@ -288,7 +288,7 @@ class Computer:
         parts += map(self.site.redact, self._context.notes)
         parts += (f"Warning: {warning}" for warning in warnings)
         if done.cancelled:
-            parts.append("[The user interrupted the command.]")
+            parts.append("[The command was interrupted.]")
         elif done.stopped:
             parts.append(
                 f"[The command timed out after {timeout:g} seconds, and its processes were "

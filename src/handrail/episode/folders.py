@@ -88,8 +88,11 @@ def _is_false_start(folder: Path) -> bool:
 def has_reply(folder: Path) -> bool:
     """Whether a run, or any of its attempts, has had a reply, which may have been paid for."""
     attempts = (folder / ATTEMPTS_NAME).glob("*")
-    is_answered = any(isinstance(event, events.Replied | events.Charged) for event in _read(folder))
-    return is_answered or any(map(has_reply, attempts))
+    log = _read(folder)
+    is_answered = any(isinstance(event, events.Replied | events.Charged) for event in log)
+    bills = [event.bill for event in log if isinstance(event, events.Metered)]
+    was_killed_in_request = bool(bills and bills[-1])
+    return is_answered or was_killed_in_request or any(map(has_reply, attempts))
 
 
 def _has_base(folder: Path) -> bool:

@@ -17,6 +17,7 @@ from handrail.repository.removal import remove_tree
 from handrail.runlog.log import LOG_NAME, read_events
 from handrail.runlog.own import is_being_written
 from handrail.runlog.state import RunState
+from handrail.runlog.totals import total_spent
 from handrail.site.tree import was_left_live
 from handrail.state_folders import runs_folder
 
@@ -54,7 +55,7 @@ def standing(folder: Path) -> Standing:
         outcome,
         "not applied" if outcome == "damaged" else _patch_status(folder, state),
         state.evidence.verdict if state.evidence else None,
-        state.total_cost,
+        total_spent(folder, state).cost,
     )
 
 

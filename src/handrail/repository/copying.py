@@ -3,13 +3,12 @@
 import contextlib
 import math
 import os
-import subprocess
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from handrail.errors import SandboxError
+from handrail.repository import programs
 from handrail.repository.git import as_input
 
 _FEWEST_IN_A_BATCH, _MOST_BATCHES = 1000, 8
@@ -45,9 +44,8 @@ def copy_entries(
     # Folders stay in one batch with their files, since one may be read-only.
     batches = [*(files[start : start + size] for start in range(0, len(files), size)), expanded]
     batches = [[name for name in batch if name not in masked] for batch in batches]
-    with ThreadPoolExecutor() as executor:
-        missing = executor.map(partial(_copy_batch, origin, tree), filter(None, batches))
-        return [name for batch in missing for name in batch]
+    jobs = [partial(_copy_batch, origin, tree, batch) for batch in batches if batch]
+    return [name for missing in programs.side_by_side(jobs) for name in missing]
 
 
 def _copy_batch(origin: Path, tree: Path, entries: list[str]) -> list[str]:
@@ -56,12 +54,10 @@ def _copy_batch(origin: Path, tree: Path, entries: list[str]) -> list[str]:
         'tar -c -b 128 -f - -C "$0" --no-recursion --null -T - | '
         'tar -x -b 128 -B -p -o -f - -C "$1"'
     )
-    done = subprocess.run(
+    done = programs.run(
         ["sh", "-c", pipe, origin, tree],
         input=as_input([f"./{name}" for name in entries]),
-        capture_output=True,
         env={"PATH": os.environ["PATH"], "COPYFILE_DISABLE": "1"},
-        start_new_session=True,
     )
     missing = [name for name in entries if done.stderr and not os.path.lexists(tree / name)]
     if done.returncode or any(os.access(origin / name, os.R_OK) for name in missing):

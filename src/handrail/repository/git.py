@@ -1,11 +1,11 @@
 """Runs git on the host."""
 
 import os
-import subprocess
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from handrail.errors import InputError, SandboxError
+from handrail.repository import programs
 
 
 class GitError(SandboxError):
@@ -19,13 +19,11 @@ def git(
 ) -> bytes:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     try:
-        done = subprocess.run(
+        done = programs.run(
             ["git", "-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}", *arguments],
             cwd=cwd,
             input=input,
-            capture_output=True,
             env={**inherited, "LC_ALL": "C", **(env or {})},
-            start_new_session=True,  # Ctrl-C pauses a run, and must not kill a checkpoint
         )
     except FileNotFoundError as error:
         missing = "git is not installed" if cwd.exists() else f"{cwd} does not exist"

@@ -250,11 +250,6 @@ class RunState:
             bills.append(self.unsettled)
         return sum(map(Spent.on, bills), self._charged)
 
-    @property
-    def total_cost(self) -> float | None:
-        others = self.chosen.cost if self.chosen else 0
-        return None if self.cost is None or others is None else self.cost + others
-
     def tree_at(self, step: int) -> str | None:
         """The checkpoint of the files after a step."""
         return next((tree for first, tree in reversed(self.checkpoints) if first <= step), None)

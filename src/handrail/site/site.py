@@ -13,7 +13,7 @@ from pathlib import Path
 
 from handrail.errors import Cancelled, InputError, SetupFailed
 from handrail.printable import listed
-from handrail.repository import transaction
+from handrail.repository import programs, transaction
 from handrail.repository.folder import Folder
 from handrail.repository.removal import remove_tree
 from handrail.repository.uncommitted import wiped_by_run
@@ -71,10 +71,11 @@ class Site:
         self._warnings: list[str] = []
         self._git_before: str | None = None  # the copy's git data before the running action
         self._notes = transaction.recover([blueprint.origin])
-        self._tree = Tree(blueprint, scratch, mode, not is_clean, spare)
         self._spares: list[tuple[Path, Spare]] = []  # of finished clean sites, with their folders
-        # On the host, the shell's variables depend on what the copy holds.
-        first = self._tree.fill() if settings.kind == "host" and not reuse else None
+        with programs.cancellable(partial(self._is_cancelled, cancel)):
+            self._tree = Tree(blueprint, scratch, mode, not is_clean, spare)
+            # On the host, the shell's variables depend on what the copy holds.
+            first = self._tree.fill() if settings.kind == "host" and not reuse else None
         mounted = self._tree.source.mounted if mode == "mirror" else []
         self._mounted = MountedFolders(self._tree.project.origin, mounted)
         self._launcher = make_launcher(settings, self._tree.layout)
@@ -118,7 +119,8 @@ class Site:
         cancel: threading.Event | None,
     ) -> Start:
         tree = self._tree
-        first = first or tree.fill()
+        with programs.cancellable(partial(self._is_cancelled, cancel)):
+            first = first or tree.fill()
         if self._rewind:
             tree.restore(first := Checkpoint(self._rewind(tree.project, first.tree)))
         goes_back = start and self.mode != "in_place"  # the user's own files are never rolled back
