@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
+from handrail.errors import HandrailError
 from handrail.repository.checkouts import Checkout
 from handrail.repository.git import GitError, git, names
 
@@ -67,7 +68,7 @@ class History:
         asked = ("grep", "--no-color", "--no-recurse-submodules", "-ahF", "-f-", self._head)
         try:
             found = self._git(*asked, input=patterns).decode("utf-8", "replace")
-        except GitError:  # it found none
+        except HandrailError:  # it found none, or the folder has gone
             return set()
         return {value for value in lines if value in found}
 

@@ -147,7 +147,3 @@ def _kind(path: str) -> str | None:
     else:
         return None
     return None if _PUBLIC.search(name) else kind
-
-
-def may_hold_settings(path: str) -> bool:
-    return True

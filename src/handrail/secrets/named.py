@@ -41,7 +41,7 @@ _NEXT_ARGUMENT = re.compile(
 )
 _NEXT_WORD = re.compile(rf"""(?: \r?\n[ ]{{0,40}}- )? [ \t]{{1,40}} {_VALUE}""", re.VERBOSE)
 # These set a value with a space alone: a Dockerfile, csh, fish and netrc.
-_BEFORE_SPACED_NAME = re.compile(r"(?:\bENV|\bsetenv|\bset(?: -\w+)?|\blogin \S+|^)[ \t]*\Z", re.M)
+_BEFORE_SPACED_NAME = re.compile(r"(?:\bENV|\bsetenv|\bset(?: -\w+)?|\blogin \S+)[ \t]+\Z")
 _BEARER = re.compile(r"\b(Bearer|Basic) ([\w+/.=~-]{8,})")
 
 _SIGN_OF_CODE = re.compile(
@@ -50,7 +50,7 @@ _SIGN_OF_CODE = re.compile(
 )
 # Under these names even a plain word is a credential. Code calls many other things a key or token.
 _SURE_NAME = re.compile(
-    r"(?:PASSWORD|PASSWD|PASSPHRASE|SECRET|[A-Z]_(?:PASS|PWD?)"
+    r"(?:PASSWORD|PASSWD|PASSPHRASE|SECRET|[A-Z]_(?:PASS|PWD?)|^PWD"
     r"|(?:API|ACCESS|SECRET|PRIVATE|AUTH|APP|MASTER|SIGNING|ENCRYPTION|LICENSE)_?(?:KEY|TOKEN))"
     r"(?:_?\d+|_(?:BASE|PROD|PRODUCTION|STAGING|LIVE|DEV|TEST|OLD|NEW))?$"
 )
@@ -87,8 +87,11 @@ def _telling_names(text: str) -> Iterator[tuple[str, int, int]]:
         before = text[max(end, word.start() - 60) : word.start()]
         start = word.start() - _length(_NAME_START, before[::-1], 0)
         end = word.end() + _length(_NAME_END, text, word.end())
-        if end - start < 100 and is_secret_name(text[start:end]):
-            yield text[start:end], start, end
+        name = text[start:end]
+        if name == "PASS" and not text.startswith("=", end):  # a test runner's verdict
+            continue
+        if len(name) < 100 and (is_secret_name(name) or name in ("pwd", "Pwd")):
+            yield name, start, end
 
 
 def _length(pattern: re.Pattern[str], text: str, position: int) -> int:
@@ -104,8 +107,9 @@ def _value_after(text: str, name: str, start: int, end: int) -> re.Match[str] | 
     # In a list of names, the next string is only another name.
     if name.startswith("--") or re.search(r"""\( ?["']\Z""", before):
         forms.append(_NEXT_ARGUMENT)
-    is_quoted_next = text.startswith((" '", ' "'), end) and is_sure_name(name)
-    if name.startswith("--") or is_quoted_next or _BEFORE_SPACED_NAME.search(before):
+    starts_its_line = not before.rpartition("\n")[2].strip()
+    is_set_apart = is_sure_name(name) and (starts_its_line or text.startswith((" '", ' "'), end))
+    if name.startswith("--") or is_set_apart or _BEFORE_SPACED_NAME.search(before):
         forms.append(_NEXT_WORD)
     return next(filter(None, (form.match(text, end) for form in forms)), None)
 
@@ -122,8 +126,9 @@ def _readings(name: str, match: re.Match[str], is_code: bool) -> Iterator[str]:
     if starts_a_phrase and not (name.isupper() or name.startswith("--")):
         return
     for value in (whole, re.split(r"""[;&,"'<]|\\n""", whole)[0]):
-        is_variable = is_code and not (looks_random(value) and re.search(r"\d", value))
-        if not (is_variable or _EXPRESSION.search(value)):
+        is_random = looks_random(value) and bool(re.search(r"\d", value))
+        is_expression = _EXPRESSION.search(value) and (is_code or not is_random)
+        if not is_expression and (is_random or not is_code):
             yield value
 
 
@@ -141,13 +146,14 @@ def _is_credential(name: str, value: str, is_code: bool) -> bool:
     if re.fullmatch(r"[A-Z]+(?:_[A-Z]+)+", value) and is_secret_name(value):  # a variable's name
         return False
     if re.search(r"\s", value):
-        is_a_label = bool(words & name_words) or not value.islower()
-        return is_sure_name(name) and not is_a_label and bool(re.fullmatch(r"[\w ]+", value))
+        is_a_phrase = bool(re.fullmatch(r"[a-z ]+", value)) or name.isupper()
+        is_a_label = bool(words & name_words) or not (is_a_phrase or re.search(r"\d", value))
+        return is_sure_name(name) and not is_a_label
     if is_sure_name(name):
         return True
     if name.lower() in ("key", "auth") or name.lower().endswith(".key"):
         return len(value) >= 16 and looks_random(value)
-    if not is_code and (name.isupper() or name.lower().endswith("token")):
+    if not is_code and (name.isupper() or name.lower().endswith(("token", "pass"))):
         return not re.fullmatch(r"[a-z]+(?:\.[a-z]+)+", value)
     is_one_word = name.upper().endswith("_TOKEN") and len(value) >= 8 and value.isalpha()
     return is_one_word or _is_opaque(value)

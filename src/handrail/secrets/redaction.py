@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 
 from handrail.config.settings import Settings
-from handrail.secrets.searching import secrets_in, secrets_of_credentials
+from handrail.secrets.searching import secrets_of_credentials
 from handrail.secrets.shapes import Span, find_shapes
 from handrail.secrets.values import Secret, is_distinctive, secrets_of_variable
 
@@ -59,9 +59,6 @@ class Redactor:
 
     def learn_values(self, values: Iterable[str]) -> None:
         self.learn_secrets(Secret("", value) for value in values)
-
-    def learn_settings(self, data: bytes) -> None:
-        self.learn_secrets(secrets_in("", data))
 
     @property
     def values(self) -> frozenset[str]:

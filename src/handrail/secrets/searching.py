@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from handrail.errors import SandboxError
 from handrail.secrets.files import is_credentials_file, is_in_installed_package
 from handrail.secrets.named import TELLING_WORDS, is_sure_name, is_wordy, named_values
 from handrail.secrets.shapes import TOKEN_STARTS, private_key_lines
@@ -87,7 +88,10 @@ def search(top: Path, names: Sequence[str]) -> Iterator[tuple[str, set[Secret]]]
     """The secrets of each of these files that has any. A file may come more than once."""
     for name in names:
         if is_credentials_file(f"{top}/{name}"):
-            yield name, secrets_of_credentials(read_start(top / name))
+            found = secrets_of_credentials(read_start(top / name))
+            if is_in_installed_package(name):
+                found = {each for each in found if each.name.isupper() or _is_no_sample(each)}
+            yield name, found
     for batch in _batches(names):
         code = [name for name in batch if name.endswith(_CODE_SUFFIXES)]
         others = [name for name in batch if not name.endswith(_CODE_SUFFIXES)]
@@ -146,8 +150,9 @@ def _places(top: Path, patterns: list[str], names: list[str]) -> dict[str, list[
         env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"},
         start_new_session=True,
     )
-    if done.returncode not in (0, 1, 2):  # 2 means that a file has gone, or is not ours to read
-        raise OSError(f"{program[0]} ended with status {done.returncode}")
+    # A complaint that names a file means that it has gone, or is not ours to read.
+    if done.returncode not in (0, 1) and (done.returncode != 2 or b"./" not in done.stderr):
+        raise SandboxError(f"{program[0]} could not search for private secrets; install ripgrep")
     places: dict[str, list[int]] = {}
     # A row is a name, a zero byte, an offset, a colon and the match. A name may have a newline.
     position = 0

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, wait
 from pathlib import Path
 
+from handrail.errors import HandrailError
 from handrail.repository.checkouts import Checkout
 from handrail.repository.folder import signature
 from handrail.repository.history import History
@@ -92,7 +93,8 @@ class PrivateSecrets:
         with self._lock:
             changed = self._changed
             self._changed = set()
-        self._search_files([name for name in changed if (self.top / name).is_file()])
+        with contextlib.suppress(HandrailError, OSError):  # the full search will fail too
+            self._search_files([name for name in changed if (self.top / name).is_file()])
         shown = set(named_values(text))
         with self._lock:
             new = {s for s in shown - self._considered - self._committed if s not in self._places}
@@ -100,7 +102,12 @@ class PrivateSecrets:
         if new and not self.search_again():
             self.add("", new)
         self._considered |= new
-        return [(secret, span) for secret, _, span in self.appearances(text, self._held)]
+        return [
+            (secret, span)
+            for secret, _, span in self.appearances(text, self._held)
+            # The model may think of a stand-in such as `test1234` that the user has too.
+            if not (is_stand_in(secret.value) and self._is_own("", Secret("", secret.value)))
+        ]
 
     def appearances(
         self, text: str, held: Callable[[Collection[str]], set[str]]
@@ -122,9 +129,9 @@ class PrivateSecrets:
     def _counts_alone(self, value: str) -> bool:
         if is_distinctive(value):
             return True
-        # A plain word is common if the project uses it, which only a history can tell.
-        is_long = len(value) >= 8 and not value.isdigit()
-        return is_long and "" in self._histories and not is_stand_in(value)
+        is_usual = value.isdigit() or (value.isalpha() and len(value) < 12 and is_stand_in(value))
+        # Any other word is common if the project uses it, which only a history can tell.
+        return len(value) >= 8 and not is_usual and "" in self._histories
 
     def _held(self, values: Collection[str]) -> set[str]:
         if new := [value for value in values if value not in self._is_held]:

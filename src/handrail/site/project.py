@@ -15,7 +15,7 @@ from handrail.secrets.files import (
     may_hold_credentials,
 )
 from handrail.secrets.redaction import Redactor
-from handrail.secrets.searching import read_start as read_start
+from handrail.secrets.searching import read_start
 from handrail.site.dependencies import build_caches, installed_dependencies
 from handrail.site.private_secrets import PrivateSecrets
 
