@@ -39,6 +39,7 @@ class Forge(ThreadingHTTPServer):
         self.closed_drafts, self.forked_drafts = set(), set()  # by number
         self.fields, self.files = {}, {}  # more of the issue; attachments, by name
         self.can_push, self.is_app = True, False
+        self.lfs_objects = {}
         self.written = []  # comments with more to them than a text
 
     def __enter__(self):
@@ -109,6 +110,8 @@ class _Handler(BaseHTTPRequestHandler):
             if url.path.endswith(ending) and answers:
                 status, headers, message = (*answers.pop(0), "refused by the script")[:3]
                 return self.send(status, {"message": message}, headers)
+        if ".git/info/lfs/" in url.path:
+            return self.lfs(url.path, data) if known else self.send(401, {})
         if ".git/" in url.path:
             if not known and (forge.private or "receive-pack" in self.path):
                 return self.send(401, {}, {"WWW-Authenticate": 'Basic realm="git"'})
@@ -189,6 +192,19 @@ class _Handler(BaseHTTPRequestHandler):
             assert query["state"] == ["opened" if gitlab else "open"]
             return self.send(200, [forge.draft(number) for number in self.open_drafts()])
         return self.send(404, {"message": "Not Found"})
+
+    def lfs(self, path, data):
+        """The batch API, with the basic transfer."""
+        if self.command == "PUT":
+            self.server.lfs_objects[path.rpartition("/")[2]] = data
+            return self.send(200, b"")
+        objects = json.loads(data)["objects"]
+        for each in objects:
+            href = self.server.site + path.removesuffix("batch") + each["oid"]
+            each["actions"] = {"upload": {"href": href}}
+        return self.send(
+            200, {"objects": objects}, {"Content-Type": "application/vnd.git-lfs+json"}
+        )
 
     def git(self, url, data):
         env = os.environ | {

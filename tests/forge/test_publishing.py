@@ -277,7 +277,12 @@ def test_a_submodule_is_at_its_published_commit(forge, checkout, fix, tmp_path):
     forge.closed_drafts.add(1)
     actions = ["echo new > lib/new.txt", "submit", "submit"]
     status, said = fix(*flags, f"--out={tmp_path}/second", actions=actions)
-    assert (status, "where lib is in its way" in said, len(forge.drafts)) == (3, True, 1)
+    assert (status, "is in the submodule lib" in said, len(forge.drafts)) == (3, True, 1)
+    warning = "cannot hold changes inside a submodule: lib."
+    assert warning in said
+    git(checkout, "remote", "set-url", "origin", f"{forge.site}/{forge.project}.git")
+    status, said = fix("--pr", f"--repo={checkout}/lib", f"--out={tmp_path}/third")
+    assert (status, "lib is a submodule" in said, (tmp_path / "third").exists()) == (2, True, False)
 
 
 def test_a_run_as_the_workflow_uploads_it_can_be_proposed_again(forge, checkout, fix, tmp_path):

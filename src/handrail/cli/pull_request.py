@@ -14,12 +14,12 @@ from handrail.episode.episode import PublishedCheckout
 from handrail.episode.folders import existing_run
 from handrail.episode.result import Result
 from handrail.errors import HandrailError, InputError, ProviderError
-from handrail.forge import published
+from handrail.forge import lfs, published
 from handrail.forge.exposure import run_exposure, sandbox_exposure
-from handrail.forge.leaks import HoldsSecret
 from handrail.forge.proposal import propose
 from handrail.forge.remotes import require_push_access
 from handrail.forge.services import Forge
+from handrail.printable import listed
 from handrail.runlog.events import Base
 from handrail.runlog.log import read_events
 from handrail.runlog.state import RunState
@@ -40,6 +40,7 @@ class PullRequest:
         self._branch: str | None = options.base
         self._base: Base | None = None
         self._settings: Settings | None = None
+        self.caveats = ""  # for the model, once a new run is starting
 
     @contextlib.contextmanager
     def starting(self, repo: Path, settings: Settings) -> Iterator[PublishedCheckout]:
@@ -57,7 +58,20 @@ class PullRequest:
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary, "checkout")
             published.check_out(self.forge, base, folder, repo, with_history=True)
+            self._note_limits(folder)
             yield PublishedCheckout(folder, base)
+
+    def _note_limits(self, clone: Path) -> None:
+        if in_lfs := lfs.files_in_lfs(clone):
+            lfs.require_program(clone)
+            self.caveats += (
+                f"\n\n(Git LFS files appear as their pointers: {listed(sorted(in_lfs))}. "
+                "You can replace such a file whole, but do not edit its pointer.)"
+            )
+        if submodules := published.submodules(clone):
+            limit = f"A pull request cannot hold changes inside a submodule: {listed(submodules)}."
+            self._terminal.note(limit)
+            self.caveats += f"\n\n({limit} If the fix belongs there, say so and change nothing.)"
 
     def continuing(self, run: Path, overrides: Mapping[str, object], repo: Path | None) -> None:
         """Prepare to publish a run that is resumed or forked, in `repo` or else in its own."""
@@ -92,9 +106,9 @@ class PullRequest:
             raise InputError("the patch was not approved, so nothing was pushed")
         try:
             url = propose(self.forge, result, log, self._base, self._settings)
-        except HoldsSecret as error:
+        except published.Unpublishable as error:
             raise ProviderError(
-                f"{error}. To have it taken out: handrail resume {shlex.quote(str(result.run))} "
+                f"{error}. To change the patch: handrail resume {shlex.quote(str(result.run))} "
                 "--hint TEXT --pr"
             ) from None
         except HandrailError as error:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from handrail.errors import InputError
+from handrail.forge.published import Unpublishable
 from handrail.repository.checkouts import Checkout
 from handrail.repository.history import History, blob_id
 from handrail.repository.store import Store, Update
@@ -15,10 +15,6 @@ from handrail.secrets.searching import as_text
 from handrail.secrets.values import Secret, is_stand_in
 from handrail.site.private_secrets import PrivateSecrets
 from handrail.site.run_secrets import remembered
-
-
-class HoldsSecret(InputError):
-    """The patch holds a private secret, so trying again cannot help."""
 
 
 def private_secrets(
@@ -35,6 +31,8 @@ def private_secrets(
 
     def is_own(place: str, secret: Secret) -> bool:
         """Whether the model made the value up, and the folder has it from the patch or by luck."""
+        if is_stand_in(secret.value):
+            return any(secret.value in action for action in typed)
         is_patched = any(f"/{place}".endswith(f"/{name}") for name in patch)
         is_staged = place.rpartition(" ")[2] in blobs
         is_sample = is_in_installed_package(place) and is_wordy(secret.value)
@@ -46,26 +44,27 @@ def private_secrets(
     return private
 
 
-def refuse_secrets(clone: Path, tree: str, private: PrivateSecrets, redactor: Redactor) -> None:
-    """Raise if a file or a name in `tree` has a secret that the clone's HEAD does not have."""
-    store = Store(clone / ".git")
+def refuse_secrets(
+    clone: Path, changes: dict[str, Update], private: PrivateSecrets, redactor: Redactor
+) -> None:
+    """Raise if a changed file or its name has a secret that the clone's HEAD does not have."""
     checkout = Checkout.at(clone)
     assert checkout
     published = History(checkout)
     private.add("your environment", (Secret("", value) for value in redactor.values))
-    for path, update in store.updates(store.changes("HEAD", tree)).items():
+    for path, update in changes.items():
         if not update.after:
             continue
         before = as_text(update.before.data) if update.before else ""
         public = set(named_values(before))
         text = f"{path}\n{as_text(update.after.data)}"
         for secret, place, (start, _) in private.appearances(text, published.held):
-            if secret in public or is_stand_in(secret.value):
+            if secret in public:
                 continue
             number = text.count("\n", 0, start)
             where = f"line {number} of {path}" if number else "a file's name"
             source = secret.name if secret.name and ":" not in secret.name else "a value"
-            raise HoldsSecret(
+            raise Unpublishable(
                 redactor(
                     f"nothing was pushed, since {where} holds a private secret ({source} from "
                     f"{place})"

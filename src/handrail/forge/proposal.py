@@ -9,13 +9,15 @@ from handrail.config.settings import Settings
 from handrail.episode.folders import STORE_NAME
 from handrail.episode.result import Result
 from handrail.errors import InputError
-from handrail.forge import published
+from handrail.forge import lfs, published
 from handrail.forge.branch import Branch
 from handrail.forge.description import account, introduction
 from handrail.forge.inert import defused, within_limit
 from handrail.forge.leaks import private_secrets, refuse_secrets
+from handrail.forge.published import Unpublishable
 from handrail.forge.services import Forge
 from handrail.repository.conversion import as_checked_out, as_stored
+from handrail.repository.folder import File
 from handrail.repository.git import as_input, git, line, names, private_env
 from handrail.repository.merging import MergeConflict, merge
 from handrail.repository.patches import read_patch
@@ -26,7 +28,6 @@ from handrail.secrets.redaction import Redactor
 from handrail.stop_reasons import StopReason
 
 _MOST_TITLE_CHARACTERS = 200
-_LFS_POINTER = b"version https://git-lfs."
 
 
 def propose(forge: Forge, result: Result, log: list[Event], base: Base, settings: Settings) -> str:
@@ -47,18 +48,22 @@ def propose(forge: Forge, result: Result, log: list[Event], base: Base, settings
             # The base may have moved on. Once the user has taken a patch, the next holds only more.
             is_addition = any(each.is_in_checkout for each in state.rounds)
             start = replace(base, commit=branch.own[-1] if is_addition else f"{branch.own[0]}^")
-        tree = _patched_tree(clone, start, source, updates)
+        _refuse_submodules(clone, base, updates)
+        tree, contents = _patched_tree(clone, start, source, updates)
+        changes = _changes(clone, base, tree, contents)
         private = private_secrets(repo, store, log, updates)
         redact.private[repo] = private
-        refuse_secrets(clone, tree, private, redact)
+        refuse_secrets(clone, changes, private, redact)
         if needs_check:
             forge.note(f"Running the check on {base.branch} with the patch.")
-            patch = _changes(clone, base, tree)
+            inside = {path.removeprefix(base.prefix): each for path, each in changes.items()}
+            patch = as_checked_out(clone / base.prefix, inside)
             if failure := check_patched(repo, clone / base.prefix, patch, settings):
                 raise InputError(
                     f"nothing was pushed, since the check fails on {address.project}'s "
                     f"{base.branch} with the patch: {failure}"
                 )
+        lfs.upload(forge, clone, contents.values())
         is_shared = branch.push(tree)
     forge.note(f"Pushed the branch {branch.name}")
     title = redact(state.started.issue).partition("\n")[0][:_MOST_TITLE_CHARACTERS]
@@ -88,19 +93,45 @@ def _was_checked(result: Result, state: RunState, settings: Settings) -> bool:
     )
 
 
-def _patched_tree(clone: Path, base: Base, source: Path, updates: dict[str, Update]) -> str:
-    store, misfit = Store(clone / ".git"), f"the patch does not fit {base.branch}"
+def _patched_tree(
+    clone: Path, base: Base, source: Path, updates: dict[str, Update]
+) -> tuple[str, dict[str, File]]:
+    """The tree to commit, and by path the contents that its new LFS pointers stand for."""
+    rules = {name: each for name, each in updates.items() if name.endswith(".gitattributes")}
+    with_rules = _merged_tree(clone, base, source, rules, set()) if rules else base.commit
+    in_lfs = lfs.paths_in_lfs(clone, with_rules, (base.prefix + name for name in updates))
+    contents = {}
+    for path in in_lfs:
+        file = updates[path.removeprefix(base.prefix)].after
+        lfs.refuse_edited_pointer(clone, path, file)
+        if file and lfs.as_pointer(file) != file:
+            contents[path] = file
+    tree = _merged_tree(clone, base, source, updates, in_lfs)
+    if not Store(clone / ".git").changes(base.commit, tree):
+        raise InputError(f"the patch changes nothing on {base.branch}")
+    return tree, contents
+
+
+def _merged_tree(
+    clone: Path, base: Base, source: Path, updates: dict[str, Update], in_lfs: set[str]
+) -> str:
+    store = Store(clone / ".git")
+    misfit = f"the patch does not fit {base.branch}"
     paths = {name: base.prefix + name for name in updates}
     entries = store.entries(base.commit, paths.values())
     files = store.read(entries.get(path) for path in paths.values())
     rows = []
     for name, path in paths.items():
         current = files.get(entries[path]) if path in entries else None
-        update = as_stored(source, name, updates[name])
+        if path in in_lfs:
+            current = lfs.as_pointer(current)  # it may have been committed without LFS
+            update = Update(*map(lfs.as_pointer, updates[name]))
+            if current not in update:  # a merge of two pointers would name no object
+                raise InputError(f"{misfit}, where {path} has changed")
+        else:
+            update = as_stored(source, name, updates[name])
         if current == updates[name].before != update.before:
             update = updates[name]  # git leaves alone the line ends of a file stored with CRLF
-        if update.after != updates[name].after and _is_lfs_pointer(update):
-            raise InputError(f"{path} belongs in Git LFS, to which Handrail cannot upload")
         try:
             merged = merge(current, update)
         except MergeConflict as conflict:
@@ -112,20 +143,26 @@ def _patched_tree(clone: Path, base: Base, source: Path, updates: dict[str, Upda
     git("update-index", "-z", "--index-info", cwd=clone, input=as_input(rows), env=env)
     tree = line(git("write-tree", cwd=clone, env=env))
     changed = set(names(store.git("diff-tree", "-r", "-z", "--name-only", base.commit, tree)))
-    if displaced := changed - set(paths.values()):  # a submodule, or a file where a folder goes
+    if displaced := changed - set(paths.values()):  # such as a file where a folder goes
         raise InputError(f"{misfit}, where {min(displaced)} is in its way")
-    if not changed:
-        raise InputError(f"the patch changes nothing on {base.branch}")
     return tree
 
 
-def _changes(clone: Path, base: Base, tree: str) -> dict[str, Update]:
-    """What the tree changes in the files of the run's folder in the clone."""
+def _changes(clone: Path, base: Base, tree: str, contents: dict[str, File]) -> dict[str, Update]:
+    """What the tree changes in the clone, with each new LFS pointer's content in its place."""
     store = Store(clone / ".git")
-    updates = store.updates(store.changes(base.commit, tree)).items()
-    inside = {path.removeprefix(base.prefix): update for path, update in updates}
-    return as_checked_out(clone / base.prefix, inside)
+    updates = store.updates(store.changes(base.commit, tree))
+    return {
+        path: Update(update.before, contents.get(path, update.after))
+        for path, update in updates.items()
+    }
 
 
-def _is_lfs_pointer(update: Update) -> bool:
-    return bool(update.after and update.after.data.startswith(_LFS_POINTER))
+def _refuse_submodules(clone: Path, base: Base, updates: dict[str, Update]) -> None:
+    for submodule in published.submodules(clone):
+        for path in (base.prefix + name for name in updates):
+            if path.startswith(f"{submodule}/"):
+                raise Unpublishable(
+                    f"nothing was pushed, since {path} is in the submodule {submodule}, which "
+                    "needs a pull request to its own project"
+                )

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from handrail.errors import InputError
-from handrail.forge.remotes import remote_git
+from handrail.forge.remotes import is_clone_of, remote_git
 from handrail.forge.services import Forge
 from handrail.repository.checkouts import Checkout
 from handrail.repository.git import GitError, git, line, names
@@ -18,9 +18,14 @@ _SETTINGS = {"core.autocrlf": "false", "core.eol": "lf", "core.attributesFile": 
 _NO_FILTERS = "* -filter\n"
 
 
+class Unpublishable(InputError):
+    """The patch itself cannot be pushed, so trying again would not help."""
+
+
 def choose_base(forge: Forge, repo: Path, branch: str | None) -> Base:
     """The tip of `branch`, or else of the checkout's upstream, or else of the default branch."""
     top = tracking_repository(repo) or repo
+    _refuse_submodule(forge, top)
     branch = branch or _upstream(top)
     ref = _BRANCHES + branch if branch else "HEAD"
     answer = remote_git(forge, "ls-remote", "--symref", forge.address.clone_url, ref, cwd=Path("/"))
@@ -34,6 +39,23 @@ def choose_base(forge: Forge, repo: Path, branch: str | None) -> Base:
         missing = f"branch {branch}" if branch else "default branch"
         raise InputError(f"{forge.address.project} has no {missing}; name one with --base")
     return Base(branch, commit, "" if top == repo else f"{repo.relative_to(top)}/")
+
+
+def _refuse_submodule(forge: Forge, top: Path) -> None:
+    """Raise if `top` is a submodule, and the issue belongs to the project around it."""
+    if not Checkout.at(top) or is_clone_of(forge, top):
+        return
+    outer = line(git("rev-parse", "--show-superproject-working-tree", cwd=top))
+    if outer and is_clone_of(forge, Path(outer)):
+        raise InputError(
+            f"{top} is a submodule, so a fix in it cannot be pushed to {forge.address.project}; "
+            f"use an issue of the submodule's own project, or --repo {outer}"
+        )
+
+
+def submodules(clone: Path) -> list[str]:
+    checkout = Checkout.at(clone)
+    return list(checkout.submodules()) if checkout else []
 
 
 def _upstream(top: Path) -> str | None:

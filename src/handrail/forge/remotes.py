@@ -63,13 +63,21 @@ def _git_env(forge: Forge) -> dict[str, str]:
     return env
 
 
+def is_clone_of(forge: Forge, folder: Path) -> bool:
+    """Whether one of the checkout's remotes is the issue's project."""
+    try:
+        remotes = git("config", "--local", "--get-regexp", r"^remote\..*\.url$", cwd=folder)
+    except GitError:
+        return False
+    return any(map(forge.address.is_remote, os.fsdecode(remotes).split()))
+
+
 def find_or_clone(forge: Forge) -> Path:
     """The current checkout if it is the issue's project, and otherwise a new clone."""
     address = forge.address
-    with contextlib.suppress(GitError, InputError):
+    with contextlib.suppress(InputError):
         here = surrounding_repository()
-        remotes = git("config", "--local", "--get-regexp", r"^remote\..*\.url$", cwd=here)
-        if any(map(address.is_remote, os.fsdecode(remotes).split())):
+        if is_clone_of(forge, here):
             return here
     clones = runs_folder().with_name("clones")
     clones.mkdir(parents=True, exist_ok=True)
