@@ -280,6 +280,7 @@ def test_a_submodule_is_at_its_published_commit(forge, checkout, fix, tmp_path):
     assert (status, "is in the submodule lib" in said, len(forge.drafts)) == (3, True, 1)
     warning = "cannot hold changes inside a submodule: lib."
     assert warning in said
+    assert warning in events_of(tmp_path / "second", "started")[0].issue
     git(checkout, "remote", "set-url", "origin", f"{forge.site}/{forge.project}.git")
     status, said = fix("--pr", f"--repo={checkout}/lib", f"--out={tmp_path}/third")
     assert (status, "lib is a submodule" in said, (tmp_path / "third").exists()) == (2, True, False)

@@ -88,7 +88,7 @@ def _fix(options: Namespace, terminal: "Terminal", announcer: "Announcer") -> in
     starting = request.starting(repo, settings) if request else contextlib.nullcontext()
     with starting as published, terminal.taking_signals():
         result = launch.start(
-            issue,
+            issue + request.caveats if request else issue,
             repo,
             settings,
             options.out,
