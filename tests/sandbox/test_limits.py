@@ -10,6 +10,8 @@ import handrail
 from handrail import Workspace
 from handrail.config.sandbox import SandboxSettings
 from handrail.sandbox import cgroups
+from handrail.sandbox.engines import ContainerEngine
+from handrail.sandbox.jobs import Processes
 from handrail.sandbox.limits import Limits, machine_memory
 from tests.runs import FIX, HANDRAIL, bash, events_of, fix_with, model_flags
 from tests.servers import ScriptedServer
@@ -80,10 +82,21 @@ def test_each_limit_stops_the_command_and_nothing_else(workspace, outside, nap):
         assert words in seen.text
         assert seen.exit_code not in (0, 124)
         assert ws.run("echo $KEPT").text == "1"
-    assert f"these files were emptied: {outside}/log" in seen.text
+    assert f"{outside}/log was emptied" in seen.text
     assert ws.run(f"wc -c < {outside}/log; rm {outside}/log").text == "0"
     assert eventually(lambda: not running(f"{nap}2"))
     assert running(f"{nap}1")
+
+
+@pytest.mark.parametrize("sandbox", ["docker"], indirect=True)
+def test_a_container_that_the_host_cannot_see_into(workspace, monkeypatch):
+    """As for a member of the docker group, or with the engine in a virtual machine."""
+    monkeypatch.setattr(ContainerEngine, "keeper", lambda self: None)
+    monkeypatch.setattr(Processes, "_is_orphan_of_ours", lambda self, process: False)
+    ws = workspace(sandbox__disk_mb=8, sandbox__memory_mb=100)
+    assert f"{DISK}. All its processes were stopped." in ws.run(f"{WRITER} > /tmp/log").text
+    assert ws.run("rm /tmp/log; echo next").text == "next"
+    assert MEMORY in ws.run(HUNGRY).text
 
 
 def test_memory_and_threads_are_limited_with_no_cgroup(workspace, no_cgroup):
@@ -186,6 +199,14 @@ def test_a_file_of_the_users_is_never_emptied(workspace, repo):
     assert (repo / "notes.txt").read_bytes().startswith(b"mine\n")
 
 
+def test_a_file_that_was_only_moved_is_never_emptied(workspace):
+    ws = workspace({"data": b"mine\n" * 900_000}, sandbox__disk_mb=8)
+    ws.run("sleep 0.1")
+    seen = ws.run(f"mv data moved; {WRITER} > log")
+    assert "/log was emptied." in seen.text
+    assert ws.run("wc -c < moved").text == "4500000"
+
+
 @pytest.mark.parametrize("sandbox", ["host"], indirect=True)
 def test_an_older_file_on_the_host_is_never_emptied(workspace, tmp_path):
     (file := tmp_path / "older").write_text("mine\n")
@@ -193,7 +214,7 @@ def test_an_older_file_on_the_host_is_never_emptied(workspace, tmp_path):
     ws.run("sleep 0.1")
     assert DISK in ws.run(f"{WRITER} >> {file}").text
     assert file.read_bytes().startswith(b"mine\n")
-    assert f"emptied: {tmp_path}/new" in ws.run(f"fallocate -l 30M {tmp_path}/new").text
+    assert f"{tmp_path}/new was emptied" in ws.run(f"fallocate -l 30M {tmp_path}/new").text
 
 
 @in_bubblewrap
@@ -224,7 +245,7 @@ def test_a_set_up_a_service_and_a_check_are_limited(project, sandbox, no_cgroup)
     [
         "yes | head -c 100000000 > {outside}/log",
         "yes | head -c 100000000 > log",
-        "yes | head -c 100000000",
+        "mkdir log; for n in $(seq 20000); do echo $n > log/$n; done",
         "mkdir {outside}/log; for n in $(seq 20000); do echo > {outside}/log/$n; done",
     ],
 )

@@ -14,13 +14,16 @@ from handrail.sandbox.link import new_key
 
 _ROOT = Path("/sys/fs/cgroup")
 # Moving one thread, unlike a whole process, does not wait for every processor.
-_JOIN = 'echo 0 >"$0/tasks" && exec "$@"'
+_JOIN = 'echo 0 >"$0/tasks"; exec "$@"'
 _GROUP_PREFIX = "handrail-"
-_ABANDONED_SECONDS = 24 * 3600
+_ABANDONED_SECONDS = 600
 _HAS_LIMITS = 'cd "/sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)" && ls memory.max pids.max'
 # The files that count how often the kernel enforced a limit, under cgroup v1 and v2.
 _COUNTERS = {"memory": ("memory.oom_control", "memory.events"), "pids": ("pids.events",)}
-_COUNT = {"memory": re.compile(rb"(?m)^oom_kill (\d+)"), "pids": re.compile(rb"(?m)^max (\d+)")}
+_COUNT = {
+    "memory": re.compile(rb"(?m)^(?:memory\S+:)?oom_kill (\d+)"),
+    "pids": re.compile(rb"(?m)^(?:pids\S+:)?max (\d+)"),
+}
 
 
 class Cgroup:
@@ -118,7 +121,7 @@ class Enforcements:
 
     def __init__(self) -> None:
         self._files: dict[str, Path] = {}  # by controller
-        self._counts: dict[Path, int] = {}
+        self._counts: dict[str, int] = {}  # by where they were read
 
     def follow(self, pid: int) -> None:
         """Read the cgroups of this process, unless they are Handrail's own too."""
@@ -137,11 +140,19 @@ class Enforcements:
     def forget(self, controller: str) -> None:
         self._is_new(controller)
 
+    def new_in(self, counters: bytes) -> set[str]:
+        """The same, from what the supervisor's `cgroup_counters` printed."""
+        return {each for each in _COUNT if self._has_risen(each, each, counters)}
+
     def _is_new(self, controller: str) -> bool:
-        file = self._files.get(controller)
-        with contextlib.suppress(OSError):
-            found = file and _COUNT[controller].search(file.read_bytes())
-            if file and found and int(found[1]) > self._counts.get(file, 0):
-                self._counts[file] = int(found[1])
-                return True
+        with contextlib.suppress(KeyError, OSError):
+            file = self._files[controller]
+            return self._has_risen(controller, str(file), file.read_bytes())
         return False
+
+    def _has_risen(self, controller: str, source: str, text: bytes) -> bool:
+        found = _COUNT[controller].search(text)
+        if not found or int(found[1]) <= self._counts.get(source, 0):
+            return False
+        self._counts[source] = int(found[1])
+        return True

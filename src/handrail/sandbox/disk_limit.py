@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from handrail.sandbox.gauges import Gauge, InodeGauge, MemoryFolder, disk_gauges
@@ -188,29 +189,41 @@ class DiskLimit:
         files = files_being_written(pids)
         return max((each.size for each in files if each.status.st_ctime >= self._period), default=0)
 
-    def make_room(self, census: Census) -> list[str]:
-        """Empty the largest new files, so that the run's log and the user's programs can go on.
+    def make_room(self, census: Census) -> str:
+        """Give back most of what was just taken, so that the run and the user's programs can go on.
 
-        Returns their names.
+        Returns what the model should know of that.
         """
+        wanted = census.recent * 3 // 4
         freed = 0
-        names = []
+        done = []
         for file in sorted(census.large, key=lambda file: -file.size):
-            if file.size < census.real_part or freed > census.recent * 3 // 4:
+            if file.size < census.real_part or freed > wanted:
                 break
             if not file.status.st_nlink:  # it goes with its process
                 freed += file.size
             elif self._is_sandboxes_own(file) and file.empty():
                 freed += file.size
-                names.append(file.name)
+                done.append(f"{file.name} was emptied")
+        for crowd in sorted(census.crowds, key=lambda crowd: -crowd.size):
+            if crowd.size < census.real_part or freed > wanted:
+                break
+            if count := crowd.remove(self._period, partial(self._is_users, crowd.top)):
+                freed += crowd.size
+                done.append(f"{count} new files in {crowd.name} were removed")
         self._allowed = max(self._limits.disk, self._allowed - freed)
         self.update()
-        return names
+        if not done:
+            return "Remove the files that you do not need."
+        return f"To make room, {', and '.join(done)}."
 
     def _is_sandboxes_own(self, file: File) -> bool:
         if file.status.st_nlink > 1:
             return False
         if not file.path:
             return file.was_made_after(self._began)
+        return not self._is_users(file.top, file.path)
+
+    def _is_users(self, top: Path, path: str) -> bool:
         layout = self._launcher.layout
-        return file.top != layout.tree or not os.path.lexists(layout.origin / file.path)
+        return top == layout.tree and os.path.lexists(layout.origin / path)

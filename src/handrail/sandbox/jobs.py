@@ -133,7 +133,7 @@ class Processes:
                     tree += children[each]
                 named = (labels[each] for each in tree if labels[each] not in (SHELL, UNLABELLED))
                 label = next(named, None)
-                if not label and not inherited:
+                if labels[pid] == SHELL and not inherited:
                     label = ORPHANS
                 elif not label and self._began_before(pid, since):
                     label = EARLIER

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 # A process carries the label of the action or the service that started it, or else one of these.
 SHELL = "shell"  # the model's shell and its subshells; see supervisor.sh
 EARLIER = "earlier"  # subshells that earlier actions left in the background
-ORPHANS = "orphans"  # subshells whose parents have ended
+ORPHANS = "orphans"  # subshells whose parents have ended, as a fork bomb's do
 UNLABELLED = ""  # the supervisor, and any orphan that has dropped its environment
 
 _JOB = re.compile(r"^(?:\[\d+\])?[ +|-]*(\d+) ", re.MULTILINE)

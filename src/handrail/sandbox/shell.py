@@ -202,11 +202,17 @@ class Sandbox:
         self.watch()
         key = new_key()
         self._watcher.begin_action(key, action)
+        if self._watcher.has_killed_all:
+            self.stop()
+            self.watch()
+            self._watcher.begin_action(key, action)
         self._news += self.take_breaches()
         started, capture = time.monotonic(), self._capture
         try:
             status, stopped, restarted = self._run(action, timeout, handler, is_cancelled, key)
             self._watcher.end_action(has_failed=bool(status))
+            if status and self._watcher.is_out_of_sight:
+                self._watcher.read_counters(self.request("cgroup_counters")[1])
             self._give_files_to_owner()
             output, self._status = self._take_output(limit), status
         except LinkBroken:

@@ -71,6 +71,10 @@ socket_tables() {
     cat /proc/net/tcp
 }
 
+cgroup_counters() { # of a container, whose own cgroup is the top one
+    (cd /sys/fs/cgroup && grep -s '' memory.events pids.events memory/memory.oom_control pids/pids.events)
+}
+
 alive() { # process ids; prints those that have not ended
     for pid; do
         grep -qs '^State:.[^ZX]' "/proc/$pid/status" && echo "$pid"

@@ -1,6 +1,7 @@
 """Holds a sandbox to its limits, by looking at it from a thread of the host."""
 
 import contextlib
+import importlib
 import os
 import signal
 import threading
@@ -14,7 +15,7 @@ from handrail.sandbox.cgroups import Enforcements
 from handrail.sandbox.disk_limit import DiskLimit
 from handrail.sandbox.launcher import Launcher
 from handrail.sandbox.limits import machine_memory, machine_tasks
-from handrail.sandbox.processes import ORPHANS, SHELL, UNLABELLED
+from handrail.sandbox.processes import SHELL, UNLABELLED
 from handrail.sandbox.written_files import Census
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ class Watcher:
         self._breaches: list[Breach] = []
         self._known_disk: DiskLimit | None = None
         self._known_processes: Processes | None = None
+        self.has_killed_all = False  # so the sandbox must be started again
+        self.is_out_of_sight = False  # as a container in a virtual machine is
         self._next_scan = 0.0
         self._other_tasks = 0  # on the machine, at the last scan
         self._action = _NO_ACTION
@@ -62,6 +65,7 @@ class Watcher:
             return
         self._sandbox = (pid, tag, started)
         self._known_processes = None
+        self.has_killed_all = False
         # The count of what was written lasts through a restart, as the files do.
         self._known_disk = self._known_disk or DiskLimit(self._launcher)
         if not self._launcher.isolated:
@@ -98,6 +102,11 @@ class Watcher:
             self._look()
             self._action = _NO_ACTION
 
+    def read_counters(self, counters: bytes) -> None:
+        """Learn from the sandbox itself what the kernel did, if it `is_out_of_sight`."""
+        with self._lock:
+            self._tell_of(self._enforcements.new_in(counters))
+
     def take_breaches(self) -> list[Breach]:
         with self._lock:
             breaches = self._breaches
@@ -111,6 +120,7 @@ class Watcher:
 
     def _watch(self) -> None:
         while not self._is_over.wait(self._seconds_to_next_look()):
+            importlib.import_module("handrail.sandbox.jobs")  # no action waits while psutil loads
             with self._lock:
                 self._look()
                 if machine_tasks() - self._other_tasks > self._limits.processes:
@@ -141,6 +151,7 @@ class Watcher:
         keeper = self._launcher.keeper()
         processes = self._known_processes = Processes(keeper or pid, tag, started)
         processes.refresh()
+        self.is_out_of_sight = self._launcher.may_run_as_real_root and not keeper
         if inside := keeper or processes.supervisor():
             self._enforcements.follow(inside)
             if self._launcher.isolated:
@@ -154,11 +165,17 @@ class Watcher:
 
     def _check_cgroup(self) -> None:
         enforced = self._enforcements.new()
+        self._tell_of(enforced - {"pids"})
+        if "pids" in enforced:
+            self._stop_most_threads(self._limits.processes // 2)
+
+    def _tell_of(self, enforced: set[str]) -> None:
+        """The kernel has enforced the limits of these controllers."""
         if "memory" in enforced:
             message = f"{self._limits.name_memory()} Its largest process was killed."
             self._breaches.append(Breach(message))
         if "pids" in enforced:
-            self._stop_most_threads(self._limits.processes // 2)
+            self._breaches.append(Breach(self._limits.name_processes()))
 
     @contextlib.contextmanager
     def _halted(self) -> Iterator[None]:
@@ -210,14 +227,11 @@ class Watcher:
         killed: list[int] = []
         with processes.frozen():
             if threads(processes.usage) > allowed:
-                jobs = self._jobs()
                 label = self._heaviest(threads)
+                killed = self._jobs().get(label, [])
                 self._stop(label, self._limits.name_processes())
-                # Any part of a fork bomb that was left would grow again.
-                processes.send(signal.SIGKILL, jobs.get(ORPHANS, []))
-                killed = jobs.get(label, [])
             else:  # the command has ended by itself
-                self._breaches.append(Breach(self._limits.name_processes()))
+                self._tell_of({"pids"})
         processes.wait_until_reaped(killed)
         self._enforcements.forget("pids")  # the refusals up to now were that job's
 
@@ -227,10 +241,9 @@ class Watcher:
             if not (excess := self._disk.judge(self._written())):
                 return
             label = self._writer(processes, excess.census)
-            advice = "Remove the files that you do not need."
-            if emptied := self._disk.make_room(excess.census):
-                advice = f"To make room, these files were emptied: {', '.join(emptied)}"
-            self._stop(label, excess.cause, advice)
+            self._stop(label, excess.cause, self._disk.make_room(excess.census))
+        if self.has_killed_all:  # the job could not be frozen, and has written on since the count
+            self._disk.judge({})
         self._disk.update()
         self._disk.begin_period(self._written())
 
@@ -269,6 +282,7 @@ class Watcher:
             # The job cannot be told from the supervisor, or an engine keeps it out of our reach.
             self._known_processes.kill_all()
             self._launcher.kill_inside()
+            self.has_killed_all = True
             is_of_action = self._action != _NO_ACTION
             what = "All its processes were stopped."
         else:
