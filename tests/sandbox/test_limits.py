@@ -209,8 +209,9 @@ def test_a_file_that_was_only_moved_is_never_emptied(workspace):
 
 @pytest.mark.parametrize("sandbox", ["host"], indirect=True)
 def test_an_older_file_on_the_host_is_never_emptied(workspace, tmp_path):
-    (file := tmp_path / "older").write_text("mine\n")
     ws = workspace(sandbox__disk_mb=8)
+    ws.run("true")
+    (file := tmp_path / "older").write_text("mine\n")
     ws.run("sleep 0.1")
     assert DISK in ws.run(f"{WRITER} >> {file}").text
     assert file.read_bytes().startswith(b"mine\n")

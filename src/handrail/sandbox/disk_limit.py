@@ -42,6 +42,7 @@ class DiskLimit:
         self._until_census = self._limits.disk  # the room that may go before files are counted
         self._written_before: Mapping[int, int] = {}  # by each process, when the period began
         self._hidden_before = 0
+        self._emptied: set[tuple[int, int]] = set()
         self._action = ""  # the text of the one that began the period
 
     def find_memory_folders(self, root: Path) -> None:
@@ -107,6 +108,11 @@ class DiskLimit:
     def _count_disks(self, written: Mapping[int, int]) -> Census:
         launcher = self._launcher
         census = Census(self._began, self._period)
+        is_in_place = launcher.tree == launcher.layout.origin
+        # A file counts as it is first found, and in the user's own folder only an open one is ours.
+        for file in files_being_written(written) if is_in_place else ():
+            if file.name.startswith(f"{launcher.top}/"):
+                census.add(file)
         for folder, name in launcher.writable.items():
             census.add_folder(folder, name)
         for file in files_being_written(written):
@@ -189,7 +195,7 @@ class DiskLimit:
         files = files_being_written(pids)
         return max((each.size for each in files if each.status.st_ctime >= self._period), default=0)
 
-    def make_room(self, census: Census) -> str:
+    def make_room(self, census: Census, job_began: float | None) -> str:
         """Give back most of what was just taken, so that the run and the user's programs can go on.
 
         Returns what the model should know of that.
@@ -202,7 +208,8 @@ class DiskLimit:
                 break
             if not file.status.st_nlink:  # it goes with its process
                 freed += file.size
-            elif self._is_sandboxes_own(file) and file.empty():
+            elif self._is_own(file, job_began or self._period) and file.empty():
+                self._emptied.add(file.identity)
                 freed += file.size
                 done.append(f"{file.name} was emptied")
         for crowd in sorted(census.crowds, key=lambda crowd: -crowd.size):
@@ -217,11 +224,13 @@ class DiskLimit:
             return "Remove the files that you do not need."
         return f"To make room, {', and '.join(done)}."
 
-    def _is_sandboxes_own(self, file: File) -> bool:
+    def _is_own(self, file: File, job_began: float) -> bool:
         if file.status.st_nlink > 1:
             return False
         if not file.path:
-            return file.was_made_after(self._began)
+            # It is among the user's files, so it must be one that the job itself made.
+            is_emptied = file.identity in self._emptied and file.was_made_after(self._began)
+            return is_emptied or file.was_made_after(job_began - _CLOCK_SLACK)
         return not self._is_users(file.top, file.path)
 
     def _is_users(self, top: Path, path: str) -> bool:

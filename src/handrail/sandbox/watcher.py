@@ -55,7 +55,7 @@ class Watcher:
         self._next_scan = 0.0
         self._other_tasks = 0  # on the machine, at the last scan
         self._action = _NO_ACTION
-        self._action_began = 0.0
+        self._began: dict[str, float] = {}  # each action, by its key
         self._shell_label = SHELL  # the action's key, while the shell runs it
         self.shell = 0  # its id inside the sandbox
 
@@ -90,7 +90,7 @@ class Watcher:
             self._look()
             self._disk.begin_period(self._written(), text)
             self._action = key
-            self._action_began = time.time()
+            self._began[key] = time.time()
             self._shell_label = key
 
     def end_action(self, has_failed: bool) -> None:
@@ -241,7 +241,8 @@ class Watcher:
             if not (excess := self._disk.judge(self._written())):
                 return
             label = self._writer(processes, excess.census)
-            self._stop(label, excess.cause, self._disk.make_room(excess.census))
+            advice = self._disk.make_room(excess.census, self._began.get(label))
+            self._stop(label, excess.cause, advice)
         if self.has_killed_all:  # the job could not be frozen, and has written on since the count
             self._disk.judge({})
         self._disk.update()
@@ -267,7 +268,7 @@ class Watcher:
     def _jobs(self) -> dict[str, list[int]]:
         assert self._known_processes
         return self._known_processes.jobs(
-            self.shell, self._shell_label, self._action, self._action_began
+            self.shell, self._shell_label, self._action, self._began.get(self._action, 0)
         )
 
     def _heaviest(self, weigh: Callable[[list[int]], int]) -> str:
