@@ -6,6 +6,8 @@ import time
 import pytest
 
 import handrail
+from handrail.evaluation.control import Control
+from tests.evaluation.support import PRICED, lines, own_tasks, run_eval, solve
 from tests.evidence.projects import FILES, FIX_A, TEST_A
 from tests.runs import FIX, bash, events_of, fix_with, model_settings
 from tests.servers import Broken, Say, ScriptedServer
@@ -45,6 +47,23 @@ def test_a_command_and_those_after_it(project, nap, expire, command):
     result, _ = fix_with(script, project, limits__seconds=LIMIT, interface__timeout=400)
     assert (result.stop_reason, result.files) == ("time_limit", ["calc.py"])
     assert "time limit" in events_of(result.run, "observed")[-1].footer
+
+
+def test_waiting_for_room_in_a_budget_is_not_counted(tmp_path, bwrap, monkeypatch):
+    clock = time.time
+    hold = Control.hold
+
+    def after_a_long_wait(*arguments):
+        if time.time is clock:
+            monkeypatch.setattr(time, "time", lambda: clock() + LIMIT)
+            return None
+        return hold(*arguments)
+
+    monkeypatch.setattr(Control, "hold", after_a_long_wait)
+    flags = [*PRICED, "--budget=5", f"--max-time={LIMIT}", "--best-of=2"]
+    with ScriptedServer("chat", solve) as server:
+        assert run_eval(own_tasks(tmp_path, "a"), server, tmp_path / "out", *flags) == 0
+    assert lines(tmp_path / "out/results.jsonl")[-1]["attempts"] == [True, True]
 
 
 def test_an_approval(project, expire):

@@ -7,7 +7,7 @@ import pytest
 
 from handrail.config.model import Prices
 from handrail.errors import ProviderError
-from handrail.messages import Usage
+from handrail.messages import Message, Usage
 from handrail.models import estimates, providers
 from handrail.models.meter import LimitReached
 from tests.models.conversation import BASH, START, metered
@@ -110,6 +110,20 @@ def test_a_cap_above_the_models_own_is_lowered_until_it_is_taken(serve):
     metered(model, cost=3)
     assert [model.complete(START, []).text for _ in range(2)] == ["Done."] * 2
     assert [cap_of(each.body) for each in server.requests] == [64_000, 32_768, 16_384, 8192, 8192]
+
+
+def test_a_cap_that_did_not_fit_beside_a_long_prompt_returns_with_a_short_one(serve):
+    def script(body):
+        if len(body["messages"][0]["content"]) + cap_of(body) <= 70_000:
+            return Say("Done.")
+        words = f"The maximum context length is 70000 tokens, and {cap_of(body)} were asked for."
+        return Status(400, message=words)
+
+    server, model = serve("chat", script, prices=Prices(input=1, output=1))
+    metered(model, cost=3)
+    for length in (50_000, 100):
+        model.complete([Message("user", "x" * length)], [])
+    assert [cap_of(each.body) for each in server.requests] == [64_000, 32_768, 16_384, 64_000]
 
 
 def test_a_server_that_knows_only_the_newer_field_still_gets_a_cap(serve):

@@ -5,13 +5,12 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import partial
 
 from handrail.config.agent import Limits
 from handrail.config.settings import Settings
 from handrail.episode.episode import Episode
 from handrail.models.meter import Charge, Meter, Quote
-from handrail.runlog.events import Charged, Metered
+from handrail.runlog.events import Charged, Metered, Waited
 from handrail.runlog.state import RunState
 from handrail.stop_reasons import StopReason
 
@@ -49,14 +48,22 @@ def meter(episode: Episode) -> Meter:
 
 def deadline(episode: Episode) -> AbstractContextManager[None]:
     """Within this, the run's time limit sets the listener's `wants_stop`."""
-    left = partial(_seconds_left, episode.state, episode.settings.limits)
-    return episode.listener.wants_stop.deadline(left)
+    return episode.listener.wants_stop.until(_TimeLimit(episode))
 
 
-def _seconds_left(state: RunState, limits: Limits) -> float:
-    if not limits.seconds or state.ending == StopReason.NEEDS_INPUT:
-        return math.inf
-    return limits.seconds - (time.time() - state.clock_start)
+class _TimeLimit:
+    def __init__(self, episode: Episode) -> None:
+        self._episode = episode
+
+    def seconds_left(self) -> float:
+        state = self._episode.state
+        limit = self._episode.settings.limits.seconds
+        if not limit or state.ending == StopReason.NEEDS_INPUT:
+            return math.inf
+        return limit - (time.time() - state.clock_start)
+
+    def postpone(self, seconds: float) -> None:
+        self._episode.record(Waited(seconds=seconds))
 
 
 def _spending(state: RunState, limits: Limits) -> list[tuple[StopReason, float, float, str]]:

@@ -83,6 +83,9 @@ class Run:
         with budget.deadline(self._episode):
             try:
                 return self._attempts(hint)
+            except LimitReached as error:
+                self._episode.listener.note(f"Stopping, since {error}.")
+                return error.reason, str(error)
             except Cancelled:
                 if self._episode.listener.wants_stop.is_late:
                     return StopReason.TIME_LIMIT, ""
@@ -172,8 +175,6 @@ def _resumption_news(reused: bool, old_root: str, root: str) -> str:
 
 
 def explain(error: BaseException) -> tuple[str, str]:
-    if isinstance(error, LimitReached):
-        return error.reason, str(error)
     if _is_full_disk(error):
         return StopReason.DISK_FULL, "the disk is full"
     reasons = (reason for kind, reason in _STOP_REASONS if isinstance(error, kind))

@@ -4,7 +4,8 @@ import contextlib
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Protocol
 
 from handrail.messages import Delta, ToolCall
 from handrail.models.meter import SharedBudget
@@ -12,6 +13,12 @@ from handrail.printable import visible
 from handrail.runlog.events import Event
 from handrail.runlog.state import RunState
 from handrail.secrets.credentials import NO_CREDENTIALS
+
+
+class Deadline(Protocol):
+    def seconds_left(self) -> float: ...
+
+    def postpone(self, seconds: float) -> None: ...
 
 
 class Cancel(threading.Event):
@@ -23,7 +30,7 @@ class Cancel(threading.Event):
     def __init__(self, *sources: threading.Event) -> None:
         super().__init__()
         self._sources = sources
-        self._deadlines: tuple[Callable[[], float], ...] = ()
+        self._deadlines: tuple[Deadline, ...] = ()
 
     def is_set(self) -> bool:
         return super().is_set() or self.is_late or any(each.is_set() for each in self._sources)
@@ -32,16 +39,20 @@ class Cancel(threading.Event):
     def seconds_left(self) -> float:
         """Until the nearest deadline, its sources' included."""
         inherited = (each.seconds_left for each in self._sources if isinstance(each, Cancel))
-        return min([math.inf, *inherited, *(left() for left in self._deadlines)])
+        return min([math.inf, *inherited, *(each.seconds_left() for each in self._deadlines)])
 
     @property
     def is_late(self) -> bool:
         return self.seconds_left <= 0
 
+    def postpone(self, seconds: float) -> None:
+        for deadline in self._deadlines:
+            deadline.postpone(seconds)
+
     @contextlib.contextmanager
-    def deadline(self, seconds_left: Callable[[], float]) -> Iterator[None]:
+    def until(self, deadline: Deadline) -> Iterator[None]:
         earlier = self._deadlines
-        self._deadlines = (*earlier, seconds_left)
+        self._deadlines = (*earlier, deadline)
         try:
             yield
         finally:

@@ -131,7 +131,7 @@ class Control:
     @contextmanager
     def watching(self, account: Account, run: Path) -> Iterator[Listener]:
         listener = _BatchListener(self)
-        listener.shared_budget = _Share(account, run, listener.cancel)
+        listener.shared_budget = _Share(account, run, listener)
         with self._lock:
             self._listeners.add(listener)
         try:
@@ -144,16 +144,23 @@ class Control:
 class _Share:
     """One run's access to the batch's budget."""
 
-    def __init__(self, account: Account, run: Path, cancel: threading.Event) -> None:
+    def __init__(self, account: Account, run: Path, listener: Listener) -> None:
         self._account = account
         self._run = run
-        self._cancel = cancel
+        self._listener = listener
 
     def hold(self, request: str, least: float, most: float) -> float:
-        while (held := self._account.hold(self._run, request, least, most)) is None:
-            if self._cancel.is_set():
-                raise Cancelled
-            time.sleep(self._account.poll_seconds)
+        began = time.time()
+        has_waited = False
+        try:
+            while (held := self._account.hold(self._run, request, least, most)) is None:
+                has_waited = True
+                if self._listener.wants_pause.is_set():
+                    raise Cancelled
+                time.sleep(self._account.poll_seconds)
+        finally:
+            if has_waited:  # or a tight budget would count against the model
+                self._listener.wants_stop.postpone(time.time() - began)
         return held
 
     def record(self, charge: Charge) -> None:

@@ -51,11 +51,6 @@ class Reading:
         return Usage()
 
     @property
-    def is_counted(self) -> bool:
-        """Whether the server has ended the reply, so that its counts are final."""
-        return self.stream.is_whole or not self.stream.has_begun
-
-    @property
     def is_too_long(self) -> bool:
         """Whether the server is streaming past the cap, or without end."""
         cap = self._allowance.cap
@@ -81,6 +76,8 @@ class Reading:
 
     def unfinished(self, reply: Reply) -> Reply:
         """The reply, with the usage that is known or estimated for a request that has no end."""
+        if counted := self._final_count():
+            return replace(reply, usage=counted)
         usage = self._usage_so_far()
         written = estimates.with_usage(reply, usage.input).usage or Usage()
         usage = replace(usage, output=max(usage.output, written.output))
@@ -98,10 +95,14 @@ class Reading:
         bill = Reply(usage=reply.usage, cost=reply.cost, estimated=reply.estimated)
         self._meter.record(Charge(self._allowance.request, bill, status))
 
+    def _final_count(self) -> Usage | None:
+        """The server's own count, if it has ended the reply and counted it."""
+        counted = self.counted
+        has_ended = self.stream.is_whole or not self.stream.has_begun
+        return counted if has_ended and counted.input and counted.output else None
+
     def _usage_so_far(self) -> Usage:
         counted = self.counted
-        if counted.input and counted.output and self.is_counted:
-            return counted
         likely = estimates.unfinished_output(self.stream.size, self._endpoint.seconds_since_sent)
         output = max(counted.output, self._least_output, self._within_cap(likely))
         return replace(counted, input=counted.input or self.prompt_tokens, output=output)

@@ -9,7 +9,7 @@ from functools import cached_property
 from time import monotonic, sleep
 
 from handrail.config.model import Prices
-from handrail.errors import Cancelled, ProviderError
+from handrail.errors import Cancelled, ContextOverflow, ProviderError
 from handrail.messages import Delta, Message, Reply, Tool
 from handrail.models import caps, estimates, traits
 from handrail.models.base import Model
@@ -50,7 +50,9 @@ class RemoteModel(Model):
         self._settings = wire.settings
         # The latest prompt that the server counted: our estimate of its tokens, and that count.
         self._counted: tuple[int, int] | None = None
+        self._last_estimate = 0
         self._usual_cap = caps.USUAL  # lowered if the server refuses it
+        self._is_short_of_room = False  # it did so because the prompt nearly fills the context
         self._added_cap: int | None = None  # in the latest request, if it had none of its own
         self._told_of_temperature = False
 
@@ -120,6 +122,7 @@ class RemoteModel(Model):
             self.on_retry(f"{self.name} refuses {feature}. Going on without.")
         elif self._added_cap and (smaller := caps.after_refusal(self._added_cap, str(refusal))):
             self._usual_cap = smaller
+            self._is_short_of_room = isinstance(refusal, ContextOverflow)
         elif isinstance(refusal, BadRequest):
             raise refusal.lasting() from None
         else:
@@ -131,6 +134,9 @@ class RemoteModel(Model):
         """Send one request, and charge it however it ends. Nothing else sends one."""
         request = self._wire.request(messages, tools)
         estimate = estimates.prompt_tokens(request.size, messages)
+        if self._is_short_of_room and estimate < self._last_estimate:
+            self._usual_cap = caps.USUAL
+        self._last_estimate = estimate
         quote = self._quote(request, estimate)
         allowance = self.meter.allow(quote)
         self._added_cap = None if caps.own(request.fields) else allowance.cap

@@ -89,6 +89,14 @@ class Charged(_Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Waited(_Event):
+    """The run has waited for room in its batch's budget. That time is not the run's."""
+
+    type: Literal["waited"] = "waited"
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Acting(_Event):
     """The next action is about to run. Until it is observed, its outcome is unknown."""
 
@@ -255,6 +263,7 @@ Event = Annotated[
     | Replied
     | Metered
     | Charged
+    | Waited
     | Acting
     | Observed
     | Checkpointed

@@ -113,6 +113,8 @@ class RunState:
         has_waited = self.ending == StopReason.NEEDS_INPUT
         if not (has_waited or isinstance(event, events.Started | events.Resumed)):
             self.seconds += max(0.0, event.time - self.last_time)
+        if isinstance(event, events.Waited):
+            self.seconds -= event.seconds
         self.last_time = event.time
         self.clock_start = event.time - self.seconds
         match event:
