@@ -135,6 +135,15 @@ def test_what_the_history_holds_is_not_private(tmp_path):
     assert redactor_of(checkout)(test) == test
 
 
+def test_without_a_history_all_is_private_but_the_projects_own_words(tmp_path):
+    code = 'connect("db://scott:tiger@host")\nrefresh_token(password="password")\n'
+    write(tmp_path, {f"test_{number}.py": code for number in range(4)})
+    write(tmp_path, {"a.py": f'API_KEY = "{SECRET}"\nSECRET = "refresh_token"\nDB_PASS = "sunny"'})
+    redact = redactor_of(tmp_path)
+    assert redact(code) == code
+    assert redact(f"{SECRET} DB_PASS=sunny") == f"{MARK} DB_PASS={MARK}"
+
+
 def test_an_ignored_repository_is_no_part_of_the_history(checkout):
     write(checkout, {".gitignore": "deploy\n"})
     make_repo(checkout / "deploy", {"vars.yml": f"password: {SECRET}\n"})
@@ -191,6 +200,12 @@ def test_a_secret_that_is_written_during_a_session(checkout, bwrap, name):
         if not name.startswith("large"):
             assert ws.run(f"cut -d' ' -f3 {name}").text == MARK
         assert ws.run(f"cat {name}").text == f"password = {MARK}"
+
+
+def test_a_late_setting_that_is_shown_among_code(checkout):
+    redact = redactor_of(checkout)
+    write(checkout, {"new.sh": "DB_PASSWORD=sunflower\n"})
+    assert redact("def add(a):\nDB_PASSWORD=sunflower") == f"def add(a):\nDB_PASSWORD={MARK}"
 
 
 def test_a_stash_that_is_made_during_a_session(checkout, bwrap):

@@ -128,7 +128,8 @@ def _readings(name: str, match: re.Match[str], is_code: bool) -> Iterator[str]:
     for value in (whole, re.split(r"""[;&,"'<]|\\n""", whole)[0]):
         is_random = looks_random(value) and bool(re.search(r"\d", value))
         is_expression = _EXPRESSION.search(value) and (is_code or not is_random)
-        if not is_expression and (is_random or not is_code):
+        is_variable = is_wordy(value) and "_" in value and is_secret_name(value) and name.islower()
+        if not (is_expression or is_variable) and (is_random or not is_code):
             yield value
 
 

@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+import re
 import stat
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 
 from handrail.errors import HandrailError
@@ -25,6 +26,8 @@ from handrail.threads import in_thread
 _MOST_WAIT_SECONDS = 3
 _MOST_COMPARED_BYTES = 32 << 20
 _LARGE_BYTES = 1 << 20
+_MANY_PLACES = 4
+_FEW_FILES = 2000
 _RUN_MARK = "checkpoints/HEAD"
 
 
@@ -45,7 +48,7 @@ class PrivateSecrets:
         self.top = tracking_repository(folder) or folder
         self._is_own = is_own
         self._lock = threading.Lock()
-        self._places: dict[Secret, str] = {}  # where each secret was first found
+        self._places: dict[Secret, list[str]] = {}  # where each secret was found
         self._committed: set[Secret] = set()
         self._considered: set[Secret] = set()
         self._is_held: dict[str, bool] = {}
@@ -53,14 +56,22 @@ class PrivateSecrets:
         self._signatures: dict[str, tuple[int, ...]] = {}
         self._changed: set[str] = set()
         self._deadline: float | None = None
+        self._mostly_searched: Future[None] = Future()
         self._search: Future[None] = in_thread(self._search_changes)
 
-    def wait(self) -> bool:
-        """Wait a few seconds in all for the running search. Returns whether it is complete."""
+    def wait(self) -> None:
+        """Wait a few seconds in all until only large files and many packages are left to search."""
+        wait([self._search, self._mostly_searched], self._patience(), FIRST_COMPLETED)
+
+    def _is_complete(self) -> bool:
+        wait([self._search], self._patience())
+        return self._search.done() and not self._search.exception()
+
+    def _patience(self) -> float:
+        """The seconds that the running search may still be waited for."""
         if self._deadline is None:
             self._deadline = time.monotonic() + _MOST_WAIT_SECONDS
-        wait([self._search], max(0, self._deadline - time.monotonic()))
-        return self._search.done() and not self._search.exception()
+        return max(0, self._deadline - time.monotonic())
 
     def finish(self) -> None:
         """Wait for the running search however long it takes, and raise its error if it has one."""
@@ -68,13 +79,13 @@ class PrivateSecrets:
 
     def search_again(self) -> bool:
         """Returns whether all that is in the folder now has been searched."""
-        self.wait()
+        self._is_complete()
         with self._lock:
             if not self._search.done():
                 return False
             self._deadline = None
             self._search = in_thread(self._search_changes)
-        return self.wait()
+        return self._is_complete()
 
     def note_changes(self, files: Iterable[Path]) -> None:
         """Have these files of the folder searched before the next text is."""
@@ -86,7 +97,9 @@ class PrivateSecrets:
         new = [secret for secret in secrets if not self._is_own(place, secret)]
         with self._lock:
             for secret in new:
-                self._places.setdefault(secret, place)
+                places = self._places.setdefault(secret, [])
+                if place not in places and len(places) < _MANY_PLACES:
+                    places.append(place)
 
     def find(self, text: str) -> list[tuple[Secret, Span]]:
         """The private secrets in a text."""
@@ -95,19 +108,27 @@ class PrivateSecrets:
             self._changed = set()
         with contextlib.suppress(HandrailError, OSError):  # the full search will fail too
             self._search_files([name for name in changed if (self.top / name).is_file()])
-        shown = set(named_values(text))
-        with self._lock:
-            new = {s for s in shown - self._considered - self._committed if s not in self._places}
-        new = {secret for secret in new if not self._is_own("", secret)}
-        if new and not self.search_again():
-            self.add("", new)
-        self._considered |= new
+        self._consider(text)
         return [
             (secret, span)
             for secret, _, span in self.appearances(text, self._held)
             # The model may think of a stand-in such as `test1234` that the user has too.
             if not (is_stand_in(secret.value) and self._is_own("", Secret("", secret.value)))
         ]
+
+    def _consider(self, text: str) -> None:
+        """Search again if the text shows a value under a telling name that is not yet known."""
+        shown = set(named_values(text))
+        # A text may mix code with settings, whose values have no quotes.
+        unquoted = named_values(text, is_code=False)
+        possible = shown | {s for s in unquoted if s.name.isupper() or is_distinctive(s.value)}
+        with self._lock:
+            new = possible - self._considered - self._committed
+            new = {secret for secret in new if secret not in self._places}
+        new = {secret for secret in new if not self._is_own("", secret)}
+        if new and not self.search_again():
+            self.add("", new & shown)
+        self._considered |= new
 
     def appearances(
         self, text: str, held: Callable[[Collection[str]], set[str]]
@@ -118,20 +139,27 @@ class PrivateSecrets:
         """
         with self._lock:
             known = list(self._places.items())
-        present = [(secret, place) for secret, place in known if secret.value in text]
+        present = [(secret, places[0]) for secret, places in known if secret.value in text]
         telling = {secret.value for secret, _ in present if self._counts_alone(secret.value)}
         alone = telling - held(telling)
         for secret, place in present:
-            if secret.value in alone or secret not in self._committed:
+            is_public = secret in self._committed or self._is_convention(secret)
+            if secret.value in alone or not is_public:
                 for span in appearances(text, secret, secret.value in alone):
                     yield secret, place, span
 
     def _counts_alone(self, value: str) -> bool:
-        if is_distinctive(value):
-            return True
-        is_usual = value.isdigit() or (value.isalpha() and len(value) < 12 and is_stand_in(value))
-        # Any other word is common if the project uses it, which only a history can tell.
-        return len(value) >= 8 and not is_usual and "" in self._histories
+        if "" not in self._histories:
+            # Only a history could tell whether the project uses a word or an identifier.
+            is_identifier = re.fullmatch(r"[A-Za-z]+(?:_[A-Za-z]+)*(?:_\d+)?", value)
+            return is_distinctive(value) and not (is_identifier and "_" in value)
+        return is_distinctive(value) or (len(value) >= 8 and not _is_usual(value))
+
+    def _is_convention(self, secret: Secret) -> bool:
+        """Without a history, a weak value that is usual or in many files is the project's own."""
+        if "" in self._histories or is_distinctive(secret.value):
+            return False
+        return _is_usual(secret.value) or len(self._places[secret]) >= _MANY_PLACES
 
     def _held(self, values: Collection[str]) -> set[str]:
         if new := [value for value in values if value not in self._is_held]:
@@ -153,11 +181,14 @@ class PrivateSecrets:
             )
 
         # The likeliest places come first, in case the search is not waited for.
-        search_those(set(changed) - large - installed)
-        search_those(installed)
+        later = large if len(installed) <= _FEW_FILES else large | installed
+        search_those(set(changed) - later)
         for history in list(self._histories.values()):
             for id, data in history.new_stray_blobs():
                 self.add(f"git's object {id}", secrets_in("", data))
+        if not self._mostly_searched.done():
+            self._mostly_searched.set_result(None)
+        search_those(later - large)
         search_those(large)
         self._signatures = {name: signature(status) for name, status in found.items()}
 
@@ -208,3 +239,9 @@ class PrivateSecrets:
             with self._lock:
                 self._committed |= committed
             self.add(name, secrets - committed)
+
+
+def _is_usual(value: str) -> bool:
+    """Whether a value is a number, or one plain word such as `password` or `postgres`."""
+    is_plain = len(value) < 12 and not re.search(r"\d", value)
+    return value.isdigit() or (is_plain and is_stand_in(value))
