@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from handrail.aci.command import Text as Text
     from handrail.aci.command import command as command
     from handrail.aci.computer import Observation as Observation
-    from handrail.aci.context import CommandError as CommandError
     from handrail.aci.context import Context as Context
+    from handrail.aci.results import CommandError as CommandError
     from handrail.episode.result import Result as Result
     from handrail.errors import HandrailError as HandrailError
     from handrail.errors import InputError as InputError
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that the command line starts at once.
 _HOMES = {
-    "CommandError": "aci.context",
+    "CommandError": "aci.results",
     "Context": "aci.context",
     "Environment": "serving.training",
     "Evidence": "evidence.evidence",

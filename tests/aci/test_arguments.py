@@ -24,8 +24,8 @@ def test_a_workdir_holds_for_one_command(workspace, repo):
     ("more", "cause"),
     [
         ({"workdir": "nowhere"}, "nowhere cannot be entered"),
-        ({"workdir": ["a"]}, "WORKDIR must be text"),
-        ({"timeout": "soon"}, "TIMEOUT must be a number"),
+        ({"workdir": ["a"]}, "WORKDIR should be a valid string"),
+        ({"timeout": "soon"}, "TIMEOUT should be a valid number"),
         ({"timeout": -1}, "above 0"),
         ({"run_in_background": True}, "takes no `run_in_background`"),
     ],

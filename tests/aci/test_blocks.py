@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from handrail.aci.blocks import to_bash
-from handrail.aci.context import CommandError
+from handrail.aci.results import CommandError
 from handrail.bash.quoting import substitute
 
 NAMES = {"edit", "insert"}

@@ -1,3 +1,10 @@
+from handrail.aci.catalogue import BUILT_IN
+from handrail.aci.command import command
+from handrail.aci.commands import writing
+from handrail.aci.context import Context
+from handrail.aci.memory import Write
+from handrail.aci.results import CommandResult
+from handrail.editing.document import Document
 from handrail.facts import EditReport, Facts, Window
 from tests.runs import FIX, PROJECT, bash, events_of, fix_with
 
@@ -23,3 +30,19 @@ def test_the_log_keeps_them(project):
     result, _ = fix_with([bash("ls"), bash(FIX), bash("submit")], project)
     listed, edited, _ = (event.facts for event in events_of(result.run, "observed"))
     assert (listed, edited.edits[0].outcome) == (Facts(), "applied")
+
+
+def test_a_new_built_in_command_is_an_edit_only_if_its_result_says_so(workspace, monkeypatch):
+    @command
+    def tidy(context: Context, path: str | None = None) -> CommandResult | str:
+        """Empty a file."""
+        if not path:
+            return "There is nothing to tidy."
+        path = context.resolve(path)
+        return writing.apply(context, [Write(path, context.read(path), Document(()))])
+
+    monkeypatch.setitem(BUILT_IN, "tidy", tidy)
+    ws = workspace({"a.txt": "a\n"}, interface__commands=["tidy"])
+    assert ws.run("tidy").facts.edits == ()
+    [edit] = ws.run("tidy a.txt").facts.edits
+    assert (edit.command, edit.outcome, edit.paths[0][-5:]) == ("tidy", "applied", "a.txt")

@@ -46,7 +46,7 @@ def test_other_programs_can_call_commands_at_once(workspace):
         ("open nope.py", "does not exist"),
         ("open .", "is a directory"),
         ("goto 1", "No file is open"),
-        ("open a.py; goto x", "whole number"),
+        ("open a.py; goto x", "valid integer"),
         ("open a.py; goto 9", "lines 1 to 1"),
         ("open a.py; goto 1 2", "Too many arguments"),
         ("create a.py", "already exists"),

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from handrail.aci.command import Parameter
-from handrail.aci.context import CommandError
+from handrail.aci.parameters import Parameter
+from handrail.aci.results import CommandError
 from handrail.messages import Tool
 
 _PARAMETERS = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from handrail.aci.context import CommandError
+from handrail.aci.results import CommandError
 from handrail.bash.texts import BLOCK_END, Passage, passages
 
 _UNENDED = f"Nothing was run: end the text with a line that holds only {BLOCK_END}."

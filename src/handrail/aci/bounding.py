@@ -4,8 +4,9 @@ import posixpath
 import uuid
 from collections.abc import Iterator
 
-from handrail.aci.context import CommandError, Context
+from handrail.aci.context import Context
 from handrail.aci.long_output import OVERRUN, shorten
+from handrail.aci.results import CommandError
 from handrail.bash.commands import simple_commands
 from handrail.editing.document import Document
 from handrail.editing.guards import is_too_large

@@ -20,21 +20,30 @@ from handrail.config.interface import InterfaceSettings
 from handrail.errors import InputError
 
 BUILT_IN = {
-    value.name: value
-    for module in (
-        symbols,
-        file_viewer,
-        search,
-        line_editor,
-        text_editor,
-        apply_patch,
-        writing,
-        before,
-        submit,
+    command.name: command
+    for command in (
+        apply_patch.apply_patch,
+        before.before,
+        file_viewer.goto,
+        file_viewer.open_file,
+        file_viewer.scroll_down,
+        file_viewer.scroll_up,
+        *iterative_search.MOVES.values(),
+        line_editor.create,
+        line_editor.edit,
+        line_editor.insert,
+        search.find_file,
+        search.search_dir,
+        search.search_file,
+        submit.submit,
+        symbols.find_symbol,
+        symbols.outline_file,
+        text_editor.str_replace_based_edit_tool,
+        text_editor.str_replace_editor,
+        writing.force,
+        writing.undo,
     )
-    for value in vars(module).values()
-    if isinstance(value, Command) and value not in (symbols.OPEN_BY_SYMBOL, submit.WITH_SUMMARY)
-} | iterative_search.MOVES
+}
 
 
 def choose(settings: InterfaceSettings, can_ask: bool = False) -> dict[str, Command]:
@@ -44,8 +53,14 @@ def choose(settings: InterfaceSettings, can_ask: bool = False) -> dict[str, Comm
             raise InputError(
                 f"unknown command {name} in interface.commands; the nearest is {nearest}"
             )
-    known = BUILT_IN | {"open": symbols.OPEN_BY_SYMBOL} if settings.open_symbols else BUILT_IN
-    known = known | iterative_search.SEARCHES if "next" in settings.commands else known
-    known = known | {"submit": submit.WITH_SUMMARY} if settings.summary else known
+    known = dict(BUILT_IN)
+    if settings.open_symbols:
+        known["open"] = symbols.OPEN_BY_SYMBOL
+    if "next" in settings.commands:
+        known |= iterative_search.SEARCHES
+    if settings.summary:
+        known["submit"] = submit.WITH_SUMMARY
     chosen = {name: known[name] for name in settings.commands}
-    return chosen | {"ask": ask.ask} if can_ask else chosen
+    if can_ask:
+        chosen["ask"] = ask.ask
+    return chosen

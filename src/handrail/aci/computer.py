@@ -7,17 +7,20 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from handrail.aci import bash_tool, blocks, catalogue, dialects, effects
 from handrail.aci.bounding import bounded
 from handrail.aci.command import Command
-from handrail.aci.context import CommandError, Context, EditInProgress, EditRejected
+from handrail.aci.context import Context
 from handrail.aci.likely_tests import LikelyTests
+from handrail.aci.memory import Memory
 from handrail.aci.outside_edits import OutsideEdits
 from handrail.aci.own_commands import own_commands
 from handrail.aci.prose import kept_literal
-from handrail.aci.shell_edits import ShellEdits
+from handrail.aci.results import CommandError, CommandResult, EditRejected
+from handrail.aci.shell_edits import Feedback, ShellEdits
 from handrail.config.interface import InterfaceSettings
 from handrail.config.settings import Settings
 from handrail.editing.edit import EditError
@@ -58,7 +61,19 @@ def every_tool(
     return [bash, *(command.tool for command in listed)]
 
 
+@dataclass
+class _Action:
+    """All that one action has done so far."""
+
+    context: Context
+    done: CommandResult = field(default_factory=CommandResult)  # by the commands that it called
+    edits: list[EditReport] = field(default_factory=list)
+    feedback: Feedback = field(default_factory=Feedback)
+
+
 class Computer:
+    """Runs the model's actions on a site, one at a time, and tells the model what each did."""
+
     def __init__(self, settings: Settings, site: Site, commands: Iterable[Command] = ()) -> None:
         self.settings = settings.interface
         self.site = site
@@ -70,16 +85,15 @@ class Computer:
         self._native_tools = settings.agent.replies != "text"
         self._about_servers = [site.redact(each) for each in describe_servers(settings.sandbox)]
         self._in_reply = False
-        self._edits: list[EditReport] = []
-        self._context = Context(self.settings, site, site.root)
-        self._shell_edits = ShellEdits(self._context)
+        self._memory = Memory()
         self._likely_tests = LikelyTests(site, settings.agent.tests)
         self._outside_edits = OutsideEdits(site)
         site.offer_commands({name: each.takes_input for name, each in self.commands.items()})
 
     def caveats(self) -> list[str]:
         """What the model should know about this site before it starts."""
-        site, caveats = self.site, []
+        site = self.site
+        caveats = []
         if site.masked:
             names = listed(site.masked, 20)
             caveats.append(f"These files hold the user's credentials, and read as empty: {names}")
@@ -115,7 +129,7 @@ class Computer:
             yield
         finally:
             self._in_reply = False
-            self._context.memory.delivered()
+            self._memory.delivered()
 
     def call(
         self,
@@ -129,59 +143,74 @@ class Computer:
             if (parsed := parse_arguments(arguments)) is None:
                 return Observation("Nothing was run: the arguments are not a valid JSON object.", 2)
             arguments = parsed
-        context, timeout = self._context, timeout or self.settings.timeout
+        timeout = timeout or self.settings.timeout
         with self.site.turn(), redacting_with(self.site.redact):
-            context.warnings, context.windows, context.submitted = [], [], False
-            context.summary = context.question = None
-            context.notes, context.changed, context.own_writes = [], [], set()
-            context.actions.append(" ".join(map(str, arguments.values())))
-            self.site.redact.before_action(context.actions[-1])
-            self._edits, context.cancel = [], cancel
-            context.deadline = time.monotonic() + timeout
+            typed = " ".join(map(str, arguments.values()))
+            self._memory.actions.append(typed)
+            self.site.redact.before_action(typed)
             self._outside_edits.begin_action()
-            if name == "bash":
-                try:
-                    call = bash_tool.read_call(arguments, timeout)
-                    timeout = call.timeout
-                    done = self._run_bash(call, cancel)
-                except CommandError as error:
-                    done = Execution(str(error), 2)
-            else:
-                done = self._run_tool(name, arguments)
-            if refusal := self.site.deliver():
-                context.warnings, context.notes, context.submitted = [refusal], [], False
-                self._edits = [replace(edit, outcome="failed") for edit in self._edits]
-                done = replace(done, status=done.status or 1)
-            else:
-                self._warn_of_edits_not_kept()
-                if context.changed and self.settings.edit_feedback and not context.submitted:
-                    context.notes += self._likely_tests.after_change(context.changed)
-            context.warnings += self.site.take_warnings()
-            return self._observe(done, timeout)
+            try:
+                call = bash_tool.read_call(arguments, timeout) if name == "bash" else None
+            except CommandError as error:
+                return Observation(str(error), 2)
+            timeout = call.timeout if call else timeout
+            deadline = time.monotonic() + timeout
+            context = Context(
+                self.settings, self.site, self._memory, self.site.cwd, cancel, deadline
+            )
+            action = _Action(context)
+            try:
+                ran = (
+                    self._run_bash(action, call)
+                    if call
+                    else self._run_tool(action, name, arguments)
+                )
+            except CommandError as error:
+                ran = Execution(str(error), 2)
+            if not self._deliver(action):
+                ran = replace(ran, status=ran.status or 1)
+            return self._observe(action, ran, timeout)
 
-    def _run_bash(self, call: bash_tool.BashCall, cancel: threading.Event | None) -> Execution:
+    def _deliver(self, action: _Action) -> bool:
+        """Pass the action's changes on to a mirrored folder. Returns False if they were undone."""
+        if refusal := self.site.deliver():
+            action.done = replace(action.done, warnings=(), submitted=False)
+            action.edits = [replace(edit, outcome="failed") for edit in action.edits]
+            action.feedback = Feedback(warnings=[refusal, *self.site.take_warnings()])
+            return False
+        feedback = action.feedback
+        feedback.warnings += self._edits_not_kept(set(action.done.written))
+        feedback.warnings += self.site.take_warnings()
+        if self.settings.edit_feedback and not action.done.submitted:
+            written = (path for path in action.done.written if self.site.files.exists(path))
+            edited = [posixpath.relpath(path, self.site.root) for path in written]
+            if changed := edited + feedback.changed:
+                feedback.notes += self._likely_tests.after_change(changed)
+        return True
+
+    def _run_bash(self, action: _Action, call: bash_tool.BashCall) -> Execution:
+        context = action.context
         script = blocks.to_bash(_encodable(call.command), self.commands.keys() & _TAKE_BLOCKS)
         script = kept_literal(script) if self.settings.summary else script
         may_write = effects.may_bypass_editor(script, self._built_in)
         is_watched = may_write and (self.settings.check_shell_edits or self.settings.edit_feedback)
         with self._in_directory(_encodable(call.workdir)):
-            if is_watched:
-                self._shell_edits.before_script()
-            done = self.site.run(
+            shell_edits = ShellEdits(context) if is_watched else None
+            ran = self.site.run(
                 script,
                 call.timeout,
-                self._context.capture_limit,
-                self._serve,
-                cancel,
+                context.capture_limit,
+                partial(self._serve, action),
+                context.cancel,
                 may_write=may_write,
                 only_views=self.site.mode == "mirror" and effects.only_calls(script, self._viewers),
             )
-            done = replace(done, output=bounded(self._context, done, script))
-            if is_watched:
-                self._shell_edits.after_script(script)
+            ran = replace(ran, output=bounded(context, ran, script))
+            if shell_edits:
+                action.feedback = shell_edits.feedback(script, action.done)
             if may_write:
-                self._context.warnings += self._outside_edits.after_script(script)
-        return done
+                action.feedback.warnings += self._outside_edits.after_script(script)
+        return ran
 
     @contextmanager
     def _in_directory(self, folder: str) -> Iterator[None]:
@@ -197,7 +226,7 @@ class Computer:
         script = f"cd -- {shlex.quote(folder)}"
         return self.site.run(script, self.settings.timeout, 100, may_write=False)
 
-    def _run_tool(self, name: str, arguments: Mapping[str, Any]) -> Execution:
+    def _run_tool(self, action: _Action, name: str, arguments: Mapping[str, Any]) -> Execution:
         if name not in self.commands:
             return Execution(f"There is no tool named {name}. Use bash.", 127)
         if name not in self._viewers:
@@ -205,25 +234,25 @@ class Computer:
         if name not in self._built_in:  # a command of the user's may write anywhere
             self.site.touch()
         try:
-            status, text = self._perform(self.commands[name], arguments, self.site.cwd)
+            result = self._perform(action, self.commands[name], arguments, self.site.cwd)
         except LinkBroken:
             return Execution(f"{name} did not finish.", 137, restarted="sandbox")
-        done = Execution(self.site.bound(text, self._context.capture_limit), status)
-        return replace(done, output=bounded(self._context, done))
+        ran = Execution(self.site.bound(result.text, action.context.capture_limit), result.status)
+        return replace(ran, output=bounded(action.context, ran))
 
-    def _warn_of_edits_not_kept(self) -> None:
-        """Warn of edits that stay in the sandbox. A mirror's user expects even ignored files."""
+    def _edits_not_kept(self, written: set[str]) -> list[str]:
+        """Warnings of edits that stay in the sandbox. A mirror's user expects even ignored ones."""
         site = self.site
-        applied = {path for edit in self._edits if edit.outcome == "applied" for path in edit.paths}
-        names = {posixpath.relpath(p, site.root) for p in applied if p.startswith(f"{site.top}/")}
-        self._context.warnings += self._outside_edits.after_edits(applied)
+        warnings = self._outside_edits.after_edits(written)
+        names = {posixpath.relpath(p, site.root) for p in written if p.startswith(f"{site.top}/")}
         names.difference_update(self._outside_edits.known)
         if site.mode == "mirror" and names:
-            self._context.warnings += (
+            warnings += (
                 f"{name} is ignored by git or lies outside the project, so your change to it "
                 "stays in the sandbox, and the user will not get it."
                 for name in site.unrecorded(names)
             )
+        return warnings
 
     def only_reads(self, name: str, arguments: Mapping[str, Any]) -> bool:
         """Whether a tool call is sure to change nothing."""
@@ -234,93 +263,96 @@ class Computer:
             name.startswith("str_replace_") and arguments.get("command") == "view"
         )
 
-    def _serve(self, call: Call) -> Answer:
+    def _serve(self, action: _Action, call: Call) -> Answer:
+        """Answer a command that the shell calls."""
         if not (command := self.commands.get(call.name)):
             return Answer(127, f"{call.name}: command not found\n")
         try:
             arguments = command.parse(call.arguments, call.input)
         except CommandError as error:
-            self._context.edit = EditInProgress()
-            self._report_edit(command, {}, "failed")
+            if command.edit_name and (edit := command.edit_name({})):
+                action.edits.append(EditReport(edit, "failed"))
             return Answer(2, f"{error}\n")
-        status, text = self._perform(command, arguments, call.cwd, in_shell=True)
-        return Answer(status, text, is_output=command.name == "before")
+        result = self._perform(action, command, arguments, call.cwd, in_shell=True)
+        return Answer(result.status, result.text, result.is_output)
 
     def _perform(
-        self, command: Command, arguments: Mapping[str, Any], cwd: str, in_shell: bool = False
-    ) -> tuple[int, str]:
-        self._context.cwd, self._context.edit = cwd, EditInProgress()
-        outcome: EditOutcome = "applied"
+        self,
+        action: _Action,
+        command: Command,
+        arguments: Mapping[str, Any],
+        cwd: str,
+        in_shell: bool = False,
+    ) -> CommandResult:
+        context = replace(action.context, cwd=cwd, files_read=[])
+        failure: EditOutcome = "failed"
         try:
             for value in arguments.values():
                 _encodable(str(value))
-            status, text = 0, command.run(self._context, arguments)
+            result = command.run(context, arguments)
         except (CheckerFailed, CommandError, FileError) as error:
-            status, text = 1, str(error)
-            outcome = "rejected" if isinstance(error, EditRejected) else "failed"
+            result = CommandResult(str(error), status=1)
+            if isinstance(error, EditRejected):
+                failure = "rejected"
             # A missing path with no dot in its name is often another argument, in the wrong place.
             missing = posixpath.basename(error.path) if isinstance(error, MissingFile) else ""
             if in_shell and missing and "." not in missing:
-                text += f" Usage: {command.usage}"
+                result += f" Usage: {command.usage}"
         except EditError as error:
-            self._context.memory.forcible = []  # or `force` would apply some earlier edit
-            status, text, outcome = 1, f"Nothing was changed. {error}", "rejected"
-        self._report_edit(command, arguments, outcome)
-        return status, text.removesuffix("\n") + "\n" if text else ""
+            self._memory.forcible = []  # or `force` would apply some earlier edit
+            result = CommandResult(f"Nothing was changed. {error}", status=1)
+            failure = "rejected"
+        edit = command.edit_name(arguments) if command.edit_name else None
+        if result.written:
+            paths = tuple(dict.fromkeys(result.written))
+            action.edits.append(EditReport(edit or command.name, "applied", paths, result.mend))
+        elif edit:
+            action.edits.append(EditReport(edit, failure, tuple(dict.fromkeys(context.files_read))))
+        action.done += replace(result, text="")
+        return replace(result, text=result.text.removesuffix("\n") + "\n" if result.text else "")
 
-    def _report_edit(
-        self, command: Command, arguments: Mapping[str, Any], outcome: EditOutcome
-    ) -> None:
-        name, edit = command.name, self._context.edit
-        if name not in self._built_in or command.read_only or name in ("before", "submit"):
-            return
-        if name.startswith("str_replace_"):  # one command with several verbs
-            name = str(arguments.get("command", name))[:40]
-        if name != "view":
-            paths = edit.written if outcome == "applied" else edit.read
-            self._edits.append(EditReport(name, outcome, tuple(dict.fromkeys(paths)), edit.mend))
-
-    def _observe(self, done: Execution, timeout: float) -> Observation:
+    def _observe(self, action: _Action, ran: Execution, timeout: float) -> Observation:
         if not self._in_reply:
-            self._context.memory.delivered()
-        warnings = [self.site.redact(warning) for warning in self._context.warnings]
-        parts = [done.output.rstrip("\n")] if done.output.strip() else []
-        parts += map(self.site.redact, self._context.notes)
+            self._memory.delivered()
+        redact = self.site.redact
+        done = action.done
+        warnings = [redact(warning) for warning in (*done.warnings, *action.feedback.warnings)]
+        parts = [ran.output.rstrip("\n")] if ran.output.strip() else []
+        parts += map(redact, action.feedback.notes)
         parts += (f"Warning: {warning}" for warning in warnings)
-        if done.cancelled:
+        if ran.cancelled:
             parts.append("[The command was interrupted.]")
-        elif done.stopped:
+        elif ran.stopped:
             parts.append(
                 f"[The command timed out after {timeout:g} seconds, and its processes were "
                 "stopped. Run less at once, or run it in the background with its output in a file.]"
             )
         elif not parts:
             parts.append("[The command printed no output.]")
-        if self.settings.exit_codes and not done.stopped and (done.status or not done.output):
-            parts.append(f"[exit code {done.status}]")
-        if done.restarted:
-            parts.append(f"[{_RESTARTS[done.restarted].format(cwd=self.site.cwd)}]")
-        context, text = self._context, "\n".join(parts)
-        words = (each and self.site.redact(each) for each in (context.summary, context.question))
-        facts = Facts(tuple(context.windows), tuple(self._edits), *words)
-        return Observation(text, done.status, warnings, context.submitted, facts, done.cancelled)
+        if self.settings.exit_codes and not ran.stopped and (ran.status or not ran.output):
+            parts.append(f"[exit code {ran.status}]")
+        if ran.restarted:
+            parts.append(f"[{_RESTARTS[ran.restarted].format(cwd=self.site.cwd)}]")
+        summary = redact(done.summary) or None
+        facts = Facts(done.windows, tuple(action.edits), summary, redact(done.question) or None)
+        text = "\n".join(parts)
+        return Observation(text, ran.status, warnings, done.submitted, facts, ran.cancelled)
 
     @property
     def state(self) -> dict[str, Any]:
         """What `restore` needs, beyond the files. It is stored in run logs."""
-        context = self._context
         return {
             "cwd": self.site.cwd,
-            "open_file": context.open_file,
-            "first_line": context.first_line,
-            "new_files_listed": context.new_files_listed,
+            "open_file": self._memory.viewer.open_file,
+            "first_line": self._memory.viewer.first_line,
+            "new_files_listed": self._memory.new_files_listed,
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._change_directory(state["cwd"])
-        self._context.open_file = state["open_file"]
-        self._context.first_line = state["first_line"]
-        self._context.new_files_listed = state["new_files_listed"]
+        self._memory.viewer.open_file = state["open_file"]
+        self._memory.viewer.first_line = state["first_line"]
+        self._memory.new_files_listed = state["new_files_listed"]
 
 
 def _encodable(text: str) -> str:

@@ -2,67 +2,33 @@
 
 import posixpath
 import threading
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from handrail.aci.memory import Memory
+from handrail.aci.results import CommandError
 from handrail.aci.similar_paths import nearest_paths
 from handrail.config.interface import InterfaceSettings
 from handrail.editing.document import Document
 from handrail.editing.encoding import marked_encoding
-from handrail.facts import Window
 from handrail.sandbox.files import Files, MissingFile
 from handrail.site.site import Site
 
 _MOST_CAPTURED = 2_000_000
 
 
-class CommandError(Exception):
-    """A command refuses. The message is shown to the model, and the exit status is 1."""
-
-
-class EditRejected(CommandError):
-    """A guard refuses an edit."""
-
-
-@dataclass
-class EditInProgress:
-    """What the editing command that is running has done so far, for its `EditReport`."""
-
-    read: list[str] = field(default_factory=list)
-    written: list[str] = field(default_factory=list)
-    mend: str = ""
-
-
-@dataclass
+@dataclass(frozen=True)
 class Context:
+    """What one call of a command is given. All that outlives the call is in `memory`."""
+
     settings: InterfaceSettings
     site: Site
-    cwd: str  # the working directory of the current call
-    open_file: str | None = None
-    first_line: int = 1
-    lines_shown: int | None = None
-    new_files_listed: bool = False
-    results: list[tuple[str, int]] = field(default_factory=list)  # of an iterative search
-    result_number: int = 0
-    memory: Memory = field(default_factory=Memory)
-    edit: EditInProgress = field(default_factory=EditInProgress)
-    actions: deque[str] = field(default_factory=lambda: deque(maxlen=500))  # the latest actions
-    # The warnings that `submit` has already given, and will not repeat.
-    handed_back: set[str] = field(default_factory=set)
-    # These are emptied before each action.
-    windows: list[Window] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # on the action's changes
-    changed: list[str] = field(default_factory=list)  # files that it wrote, relative to the root
-    own_writes: set[str] = field(default_factory=set)  # by the user's commands, which say so
-    submitted: bool = False
-    summary: str | None = None
-    question: str | None = None
+    memory: Memory
+    cwd: str
     cancel: threading.Event | None = None
     deadline: float = 0  # of the action, by time.monotonic
+    files_read: list[str] = field(default_factory=list)  # to say what a failed edit was aimed at
 
     @property
     def files(self) -> Files:
@@ -93,7 +59,7 @@ class Context:
             raise MissingFile(f"{error} The nearest: {', '.join(nearest)}") from None
 
     def read(self, path: str, binary: bool = False, suggest: bool = True) -> Document:
-        self.edit.read.append(path)
+        self.files_read.append(path)
         with self.suggesting(path) if suggest else nullcontext():
             data = self.files.read(path)
         if not binary and (encoding := marked_encoding(data)):
@@ -111,10 +77,9 @@ class Context:
 
     def write_text(self, path: str, text: str) -> None:
         self.site.touch(self.resolve(path))
-        self.own_writes.add(posixpath.relpath(self.resolve(path), self.root))
         self.files.write(self.resolve(path), text.encode("utf-8", "surrogateescape"))
 
     def require_open_file(self) -> str:
-        if not self.open_file:
+        if not self.memory.viewer.open_file:
             raise CommandError("No file is open. Use `open PATH` first.")
-        return self.open_file
+        return self.memory.viewer.open_file

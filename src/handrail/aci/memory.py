@@ -1,4 +1,4 @@
-"""What the editor remembers: which lines the model has seen, and what can be undone."""
+"""What the commands remember between calls: the viewer's place, what was seen, what to undo."""
 
 from collections import deque
 from collections.abc import Container
@@ -28,7 +28,23 @@ class _View:
 
 
 @dataclass
+class Viewer:
+    """Where the file viewer stands."""
+
+    open_file: str | None = None
+    first_line: int = 1
+    lines_shown: int | None = None
+    results: list[tuple[str, int]] = field(default_factory=list)  # of an iterative search
+    result_number: int = 0
+
+
+@dataclass
 class Memory:
+    viewer: Viewer = field(default_factory=Viewer)
+    actions: deque[str] = field(default_factory=lambda: deque(maxlen=500))  # the latest ones
+    # What `submit` has already handed back, and will not again.
+    handed_back: set[str] = field(default_factory=set)
+    new_files_listed: bool = False
     edits: deque[list[Write]] = field(default_factory=lambda: deque(maxlen=MOST_UNDONE))
     forcible: list[Write] = field(default_factory=list)  # the last refused or mended edit
     # The files that the editor wrote during this action.

@@ -77,5 +77,5 @@ def _replacing_code(context: Context, script: str, words: list[str]) -> str:
         return ""
     if program and {"-c", "-e"}.isdisjoint(words):  # a file, perhaps written by an earlier action
         name = posixpath.basename(program)
-        typed = (action for action in reversed(context.actions) if name in action)
+        typed = (action for action in reversed(context.memory.actions) if name in action)
     return next((text for text in typed if _REPLACES.search(text) and _WRITES.search(text)), "")

@@ -1,23 +1,26 @@
 """Gives a shell command that changed files the feedback that the editor would have given."""
 
 import posixpath
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from handrail.aci.commands.file_viewer import plural
-from handrail.aci.context import CommandError, Context
+from handrail.aci.context import Context
 from handrail.aci.numbered_diff import diff_rows
+from handrail.aci.results import CommandError, CommandResult
 from handrail.aci.rewrites import unchanged_targets
 from handrail.editing.decision import guard
 from handrail.editing.document import Document
 from handrail.editing.guards import is_guarded
-from handrail.printable import visible
+from handrail.printable import listed, visible
 from handrail.repository.folder import LINK
 from handrail.repository.store import TreeChange
 from handrail.sandbox.files import FileError
 
 _MOST_CHECKED = 20
 _MOST_NAMED = 5
-_MOST_ROWS, _MOST_CHARACTERS = 40, 3000  # of all the diffs of one action
+# These two hold for all the diffs of one action together.
+_MOST_ROWS = 40
+_MOST_CHARACTERS = 3000
 _MOST_WARNINGS = 8
 
 
@@ -29,37 +32,47 @@ class _Edit:
     after: Document
 
 
+@dataclass
+class Feedback:
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)  # the files written, relative to the root
+
+
 class ShellEdits:
+    """Make one just before a script runs. What changed until then is not the script's work."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._tree = self._cwd = ""
+        context.site.refresh()
+        self._tree = context.site.checkpoint().tree
+        self._cwd = context.site.cwd
+        context.memory.written.clear()
 
-    def before_script(self) -> None:
-        """Whatever the user or the editor changed until now is not the script's work."""
-        site = self._context.site
-        site.refresh()
-        self._tree, self._cwd = site.checkpoint().tree, site.cwd
-        self._context.memory.written.clear()
-
-    def after_script(self, script: str) -> None:
-        """Add the notes and warnings about the script's changes."""
+    def feedback(self, script: str, done: CommandResult) -> Feedback:
+        """`done` is what the interface's own commands did in the script."""
         context = self._context
-        site, settings = context.site, context.settings
+        site = context.site
+        settings = context.settings
+        feedback = Feedback()
         latest = site.checkpoint().tree
         changes = site.store.changes(self._tree, latest)
         edits = self._read(changes)
-        if settings.edit_feedback and not context.submitted:
-            unsaid = [change for change in changes if change.path not in context.own_writes]
-            context.changed += (change.path for change in unsaid if change.after)
-            context.notes += self._diffs(unsaid, edits, script)
-            context.warnings += unchanged_targets(context, script, self._cwd, latest, changes)
+        if settings.edit_feedback and not done.submitted:
+            announced = {posixpath.relpath(path, context.root) for path in done.announced}
+            unsaid = [change for change in changes if change.path not in announced]
+            feedback.changed += (change.path for change in unsaid if change.after)
+            feedback.notes += self._diffs(unsaid, edits, script)
+            feedback.warnings += unchanged_targets(context, script, self._cwd, latest, changes)
         if settings.check_shell_edits:
             warnings = [warning for edit in edits for warning in self._warnings(edit)]
-            context.warnings += warnings[:_MOST_WARNINGS]
+            feedback.warnings += warnings[:_MOST_WARNINGS]
+        return feedback
 
     def _read(self, changes: list[TreeChange]) -> list[_Edit]:
         """The changes to text files, less what the editor has reported. Source files come first."""
-        context, settings = self._context, self._context.settings
+        context = self._context
+        settings = context.settings
         wanted = [
             change
             for change in changes
@@ -99,8 +112,7 @@ class ShellEdits:
                 others[verb].append(path)
         for verb, paths in others.items():
             if paths:
-                more = f" and {len(paths) - _MOST_NAMED} more" if paths[_MOST_NAMED:] else ""
-                notes.append(f"[{verb}: {visible(', '.join(paths[:_MOST_NAMED]))}{more}]")
+                notes.append(f"[{verb}: {visible(listed(paths, _MOST_NAMED))}]")
         return notes
 
     def _diff(self, edit: _Edit, among: int) -> str:
@@ -114,9 +126,10 @@ class ShellEdits:
         lines = [f"[Changed {name}: +{marks.count('+')} -{marks.count('-')}]"]
         room = _MOST_CHARACTERS // among
         for row in rows[: _MOST_ROWS // among]:
-            if (room := room - len(text := str(row))) < 0:
+            room -= len(str(row))
+            if room < 0:
                 break
-            lines.append(text)
+            lines.append(str(row))
         numbers = {row.number for row in rows[: len(lines) - 1] if row.mark != "-"}
         self._context.memory.showed_change(edit.path, edit.after, numbers)
         if rest := len(rows) - (len(lines) - 1):

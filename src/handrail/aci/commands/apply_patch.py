@@ -1,20 +1,22 @@
 """OpenAI's `apply_patch`, which changes several files at once, or none."""
 
-from handrail.aci.command import Text, command
+from handrail.aci.command import Text, command, editing
 from handrail.aci.commands import writing
-from handrail.aci.context import CommandError, Context
+from handrail.aci.context import Context
 from handrail.aci.memory import Write
+from handrail.aci.results import CommandError, CommandResult
 from handrail.editing.document import Document
 from handrail.editing.patch import FilePatch, parse_patch
 
 _EMPTY = Document(())
 
 
+@editing
 @command(
     usage="apply_patch <<'EOF'\nPATCH\nEOF",
     about={"patch": "The whole patch, from `*** Begin Patch` to `*** End Patch`."},
 )
-def apply_patch(context: Context, patch: Text) -> str:
+def apply_patch(context: Context, patch: Text) -> CommandResult:
     """Edit files. The patch runs from `*** Begin Patch` to `*** End Patch`, and holds sections
     `*** Add File: PATH` (lines start with +), `*** Delete File: PATH` and `*** Update File: PATH`
     (hunks start with @@, and their lines with a space, - or +)."""
@@ -26,9 +28,10 @@ def apply_patch(context: Context, patch: Text) -> str:
     writes.sort(key=lambda write: write.after is None)
     if not writes:
         raise CommandError("Nothing was changed: the patch leaves every file as it is.")
-    writing.apply_guarded(context, writes, [pending.originals[write.path] for write in writes])
-    context.warnings += pending.warnings
-    return "\n".join(["The patch is applied:", *summary])
+    originals = [pending.originals[write.path] for write in writes]
+    applied = writing.apply_guarded(context, writes, originals)
+    text = "\n".join(["The patch is applied:", *summary])
+    return applied + CommandResult(text, warnings=tuple(pending.warnings))
 
 
 class _PendingFiles:
@@ -49,7 +52,8 @@ class _PendingFiles:
         if path not in self.writes:
             # Only text can be patched, but any file can be deleted or moved.
             document = context.read(path, binary=not file.hunks)
-            self.writes[path], self.originals[path] = Write(path, document, document), document
+            self.writes[path] = Write(path, document, document)
+            self.originals[path] = document
         old = self.writes[path]
         if old.after is None:
             raise CommandError(f"Nothing was changed: the patch has already removed {path}.")

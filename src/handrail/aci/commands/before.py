@@ -6,7 +6,8 @@ import shlex
 import time
 
 from handrail.aci.command import CommandLine, command
-from handrail.aci.context import CommandError, Context
+from handrail.aci.context import Context
+from handrail.aci.results import CommandError, CommandResult
 from handrail.errors import Cancelled, ServiceFailed, SetupFailed
 from handrail.evidence.runners.choice import likely
 from handrail.evidence.runners.command import OtherCommand
@@ -19,11 +20,11 @@ _MOST_SCRATCH_FILES = 100
 
 
 @command(usage="before CMD", about={"command": "The shell command to run."})
-def before(context: Context, command: CommandLine) -> str:
+def before(context: Context, command: CommandLine) -> CommandResult:
     """Run CMD on the source as it was at the start, with your new tests and scratch files. Use it
     to see that a test fails without your fix. Quote CMD if it has `&&` or `|`.
     """
-    site, began = context.site, time.monotonic()
+    site = context.site
     try:
         with site.clean(_old_source(site, command), context.cancel) as old:
             script = command.replace(site.root, old.root)
@@ -35,7 +36,7 @@ def before(context: Context, command: CommandLine) -> str:
                 _copy_scratch_files(site, old)
                 script = f". {old.offer_file('exports', site.exports())} 2>/dev/null\n{script}"
             # It must end in time for its output to be shown.
-            seconds = max(1, 0.9 * context.settings.timeout - (time.monotonic() - began))
+            seconds = max(0.1, 0.9 * (context.deadline - time.monotonic()))
             done = old.run(
                 script,
                 seconds,
@@ -48,10 +49,10 @@ def before(context: Context, command: CommandLine) -> str:
         raise CommandError(f"It was not run, because {error}") from None
     output = f"{done.output.rstrip()}\n".lstrip("\n")
     if done.stopped:
-        raise CommandError(f"{output}[On the old source it was stopped before it ended.]")
-    if done.status:
-        raise CommandError(f"{output}[On the old source it failed, with exit code {done.status}.]")
-    return f"{output}[On the old source it succeeded.]"
+        ending = "[On the old source it was stopped before it ended.]"
+    else:
+        ending = f"[On the old source, the exit code was {done.status}.]"
+    return CommandResult(output + ending, status=done.status or int(done.stopped), is_output=True)
 
 
 def _old_source(site: Site, command: str) -> str:

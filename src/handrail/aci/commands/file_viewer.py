@@ -1,7 +1,8 @@
 """The file viewer: a window of numbered lines."""
 
 from handrail.aci.command import command
-from handrail.aci.context import CommandError, Context
+from handrail.aci.context import Context
+from handrail.aci.results import CommandError, CommandResult
 from handrail.editing.document import Document
 from handrail.editing.lint import CheckerFailed
 from handrail.editing.marks import shown
@@ -29,14 +30,17 @@ def show(
     focus: int | None = None,
     size: int | None = None,
     lines_written: int = 0,
-) -> str:
+) -> CommandResult:
     """Make this the open file, and show it from `first`, or as near as keeps the window full."""
-    total, size = len(document.lines), size or context.settings.window
+    total = len(document.lines)
+    size = size or context.settings.window
     first = max(1, min(first, total - size + 1))
     last = min(total, first + size - 1)
-    context.open_file, context.first_line, context.lines_shown = path, first, size
+    viewer = context.memory.viewer
+    viewer.open_file = path
+    viewer.first_line = first
+    viewer.lines_shown = size
     context.memory.showed(path, document, range(first, last + 1))
-    context.windows.append(Window(path, first, last, focus, lines_written))
     place = _place(path, document, focus or first) if context.settings.symbol_in_header else ""
     parts = [
         f"[File: {path} ({plural(total, 'line')} total)]{place}",
@@ -44,7 +48,8 @@ def show(
         numbered(document, first, last),
         f"({plural(total - last, 'more line')} below)" if last < total else "",
     ]
-    return "\n".join(filter(None, parts))
+    window = Window(path, first, last, focus, lines_written)
+    return CommandResult("\n".join(filter(None, parts)), windows=(window,))
 
 
 def _place(path: str, document: Document, line: int) -> str:
@@ -65,18 +70,22 @@ def _first_line_for(context: Context, line: int) -> int:
 @command(
     "open", read_only=True, about={"path": "The file to show.", "line": "The line to show, from 1."}
 )
-def open_file(context: Context, path: str, line: int | None = None) -> str:
+def open_file(context: Context, path: str, line: int | None = None) -> CommandResult:
     """Show a window of a file, from the top or around LINE, and make it the open file."""
+    return show_file(context, path, line)
+
+
+def show_file(context: Context, path: str, line: int | None) -> CommandResult:
     path = context.resolve(path)
     document = context.read(path)
     window = show(context, path, document, _first_line_for(context, line or 1), line)
     if line and line > len(document.lines) > 0:
-        return f"There is no line {line}, so this is the end of the file.\n{window}"
+        return f"There is no line {line}, so this is the end of the file.\n" + window
     return window
 
 
 @command(read_only=True, about={"line": "The line to show, from 1."})
-def goto(context: Context, line: int) -> str:
+def goto(context: Context, line: int) -> CommandResult:
     """Move the window to LINE."""
     path = context.require_open_file()
     document = context.read(path)
@@ -85,24 +94,26 @@ def goto(context: Context, line: int) -> str:
     return show(context, path, document, _first_line_for(context, line), line)
 
 
-def _scroll(context: Context, direction: int) -> str:
-    path, before = context.require_open_file(), context.first_line
+def _scroll(context: Context, direction: int) -> CommandResult:
+    path = context.require_open_file()
+    viewer = context.memory.viewer
+    before = viewer.first_line
     size = context.settings.window
-    visible = min(size, context.lines_shown or size)  # fewer after a brief edit
+    visible = min(size, viewer.lines_shown or size)  # fewer after a brief edit
     step = max(1, (visible if direction > 0 else size) - context.settings.overlap)
     window = show(context, path, context.read(path), before + direction * step)
-    if context.first_line == before and visible == size:
-        return f"Already at the {'end' if direction > 0 else 'top'} of the file.\n{window}"
+    if viewer.first_line == before and visible == size:
+        return f"Already at the {'end' if direction > 0 else 'top'} of the file.\n" + window
     return window
 
 
 @command(read_only=True)
-def scroll_up(context: Context) -> str:
+def scroll_up(context: Context) -> CommandResult:
     """Show the previous window."""
     return _scroll(context, -1)
 
 
 @command(read_only=True)
-def scroll_down(context: Context) -> str:
+def scroll_down(context: Context) -> CommandResult:
     """Show the next window."""
     return _scroll(context, 1)

@@ -2,12 +2,13 @@
 
 import re
 
-from handrail.aci.command import Text, command
+from handrail.aci.command import Text, command, editing
 from handrail.aci.commands import writing
 from handrail.aci.commands.file_viewer import numbered, show
 from handrail.aci.commands.writing import MARGIN
-from handrail.aci.context import CommandError, Context, EditRejected
+from handrail.aci.context import Context
 from handrail.aci.memory import Write
+from handrail.aci.results import CommandError, CommandResult, EditRejected
 from handrail.editing.decision import Decision, decide_range
 from handrail.editing.document import Document, split_lines
 from handrail.editing.drift import find_drift
@@ -19,18 +20,20 @@ _BRIEF_MARGIN = 10
 _EDITED = "The file to edit. The default is the open file."
 
 
+@editing
 @command(about={"path": "The new file."})
-def create(context: Context, path: str) -> str:
+def create(context: Context, path: str) -> CommandResult:
     """Create a file with one empty line, and open it."""
     path = context.resolve(path)
     if context.files.exists(path):
         window = show(context, path, context.read(path), 1)
-        raise CommandError(f"{path} already exists. It is unchanged, and now open.\n{window}")
+        refusal = f"{path} already exists. It is unchanged, and now open.\n"
+        return CommandResult(refusal, status=1) + window
     document = Document.from_bytes(b"\n")
-    writing.apply(context, [Write(path, None, document)])
-    return show(context, path, document, 1)
+    return writing.apply(context, [Write(path, None, document)]) + show(context, path, document, 1)
 
 
+@editing
 @command(
     usage="edit START:END\nTEXT\nend_of_edit",
     about={
@@ -39,7 +42,7 @@ def create(context: Context, path: str) -> str:
         "path": _EDITED,
     },
 )
-def edit(context: Context, lines: str, text: Text, path: str | None = None) -> str:
+def edit(context: Context, lines: str, text: Text, path: str | None = None) -> CommandResult:
     """Replace lines START to END of the open file with TEXT, indented exactly as it should be."""
     context.memory.begin_edit()
     form = _LOOSE_RANGE if context.settings.mend else _RANGE
@@ -51,11 +54,12 @@ def edit(context: Context, lines: str, text: Text, path: str | None = None) -> s
     return _edit(context, LineEdit(path, before, start, end, tuple(split_lines(text))))
 
 
+@editing
 @command(
     usage="insert LINE\nTEXT\nend_of_edit",
     about={"line": "The line that the text follows.", "text": "The new lines.", "path": _EDITED},
 )
-def insert(context: Context, line: int, text: Text, path: str | None = None) -> str:
+def insert(context: Context, line: int, text: Text, path: str | None = None) -> CommandResult:
     """Add TEXT after LINE of the open file, or at the top if LINE is 0."""
     context.memory.begin_edit()
     path = context.resolve(path) if path else context.require_open_file()
@@ -73,20 +77,25 @@ def insertion(context: Context, path: str, line: int, text: str) -> LineEdit:
     return LineEdit(path, before, line + 1, line, tuple(split_lines(text)))
 
 
-def _edit(context: Context, change: LineEdit) -> str:
-    change, note = apply_range(context, change)
-    size, start, written = context.settings.window, change.start, len(change.text)
-    if context.settings.brief_edits and (brief := written + 2 * _BRIEF_MARGIN) < size:
+def _edit(context: Context, change: LineEdit) -> CommandResult:
+    change, applied = apply_range(context, change)
+    size = context.settings.window
+    start = change.start
+    written = len(change.text)
+    brief = written + 2 * _BRIEF_MARGIN
+    if context.settings.brief_edits and brief < size:
         first = start - _BRIEF_MARGIN
         window = show(context, change.path, change.after, first, start, brief, written)
-        return f"{note}{window}\nThe file is updated."
+        return applied + window + "\nThe file is updated."
     # The edit starts mid-window, or higher up if that lets its end be seen.
     first = max(start - size // 2, min(start - MARGIN, change.new_end + MARGIN - size + 1))
     window = show(context, change.path, change.after, min(first, start), start, size, written)
-    return f"{note}{window}\nThe file is updated. Check the result, its indentation above all."
+    return applied + window + "\nThe file is updated. Check the result, its indentation above all."
 
 
-def apply_range(context: Context, written: LineEdit, advise: bool = True) -> tuple[LineEdit, str]:
+def apply_range(
+    context: Context, written: LineEdit, advise: bool = True
+) -> tuple[LineEdit, CommandResult]:
     """Apply an edit, mended if need be. Returns what was applied, and a line about any mend."""
     path = written.path
     context.memory.forcible = [Write(path, written.before, written.after)]
@@ -95,16 +104,17 @@ def apply_range(context: Context, written: LineEdit, advise: bool = True) -> tup
     if decision.errors:
         raise EditRejected(_refusal(context, change, decision, advise))
     change = decision.mended or change
-    writing.apply(context, [Write(path, change.before, change.after)])
-    context.warnings += decision.warnings
+    applied = writing.apply(context, [Write(path, change.before, change.after)])
+    warnings = list(decision.warnings)
     if advise and decision.advice and "undo" in context.settings.commands:
-        context.warnings.append(f"If that is a slip, run `undo` first. {decision.advice}")
+        warnings.append(f"If that is a slip, run `undo` first. {decision.advice}")
+    applied += CommandResult(warnings=tuple(warnings))
     if change == written:
-        return change, ""
+        return change, applied
     context.memory.forcible = [Write(path, change.after, written.after)]
     mends = ", and ".join(filter(None, (moved, decision.mend_note)))
-    context.edit.mend = mends
-    return change, f"Mended: {mends}.{writing.offer_force(context)}\n"
+    note = f"Mended: {mends}.{writing.offer_force(context)}\n"
+    return change, applied + CommandResult(note, mend=mends)
 
 
 def _follow_moved_lines(context: Context, edit: LineEdit) -> tuple[LineEdit, str]:
@@ -121,7 +131,8 @@ def _follow_moved_lines(context: Context, edit: LineEdit) -> tuple[LineEdit, str
             return moved, f"{what}, so the edit went there"
     else:
         what = f"{named} changed after you last looked"
-    first, last = line - MARGIN, min(line + edit.end - edit.start + MARGIN, line + 40)
+    first = line - MARGIN
+    last = min(line + edit.end - edit.start + MARGIN, line + 40)
     context.memory.showed(edit.path, edit.before, range(min(first, edit.end), max(last, edit.end)))
     raise EditRejected(
         f"The edit was NOT applied, because {what}. The file now reads:\n"
@@ -134,7 +145,8 @@ def _parse_range(form: re.Pattern[str], text: str, path: str, total: int) -> tup
     match = form.fullmatch(text)
     if not match:
         raise CommandError(f"Give the lines as START:END, such as 3:5, not {text!r}.")
-    start, end = int(match[1]), int(match[2] or match[1])
+    start = int(match[1])
+    end = int(match[2] or match[1])
     if not 1 <= start <= total + 1 or end < start - 1:
         raise CommandError(
             f"Nothing was changed: {text} is not a range of {path}. The valid range is "

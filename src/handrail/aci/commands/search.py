@@ -7,7 +7,8 @@ from collections import Counter
 
 from handrail.aci.command import command
 from handrail.aci.commands.file_viewer import plural
-from handrail.aci.context import CommandError, Context
+from handrail.aci.context import Context
+from handrail.aci.results import CommandError
 from handrail.editing.encoding import marked_encoding
 from handrail.editing.marks import shown
 from handrail.sandbox.files import FileError, Hit

@@ -5,28 +5,30 @@ import re
 from collections.abc import Iterator
 
 from handrail.aci.command import Text, command
-from handrail.aci.context import CommandError, Context
+from handrail.aci.context import Context
+from handrail.aci.results import CommandError, CommandResult
 from handrail.aci.scratch import scratch_files
 from handrail.repository.listing import is_always_ignored
 from handrail.repository.store import TreeChange
 
-_MOST_LISTED, _MOST_SUMMARY_CHARACTERS = 20, 4000
+_MOST_LISTED = 20
+_MOST_SUMMARY_CHARACTERS = 4000
 
 
 @command()
-def submit(context: Context) -> str:
+def submit(context: Context) -> CommandResult:
     """Finish, and hand in your changes as the patch."""
     site = context.site
     tree = site.checkpoint(thoroughly=True).tree
     changes = site.store.changes(site.start.baseline, tree)
     parts = []
     for heading, paths, advice in _doubts(context, changes):
-        if unsaid := [path for path in paths if heading + path not in context.handed_back]:
-            context.handed_back.update(heading + path for path in unsaid)
+        if unsaid := [path for path in paths if heading + path not in context.memory.handed_back]:
+            context.memory.handed_back.update(heading + path for path in unsaid)
             parts.append(f"{heading}\n{list_paths(unsaid)}\n{advice}")
     scratch = _scratch(context, changes)
     if scratch:
-        context.new_files_listed = True
+        context.memory.new_files_listed = True
         advice = "Delete those that are no part of the fix, then run `submit` again."
         parts.append(f"These new files look like scratch:\n{list_paths(scratch)}\n{advice}")
     elif parts:
@@ -35,18 +37,16 @@ def submit(context: Context) -> str:
         if changes and context.settings.review_new_files:
             parts.append(_diffstat(context, tree))
         raise CommandError("Not submitted yet. " + "\n\n".join(parts))
-    context.submitted = True
-    return "Submitted."
+    return CommandResult("Submitted.", submitted=True)
 
 
-def _submit_with_summary(context: Context, summary: Text | None = None) -> str:
+def _submit_with_summary(context: Context, summary: Text | None = None) -> CommandResult:
     """Finish, and hand in your changes. Sum up for the user: a title line, then the cause, the
     change and any doubts. If nothing needs changing, say why."""
     text = (summary or "").strip()
     if len(text) > _MOST_SUMMARY_CHARACTERS:
         raise CommandError(f"Not submitted: keep to {_MOST_SUMMARY_CHARACTERS} characters.")
-    context.summary = text or None
-    return submit.run(context, {})
+    return submit.run(context, {}) + CommandResult(summary=text)
 
 
 WITH_SUMMARY = command(
@@ -56,7 +56,7 @@ WITH_SUMMARY = command(
 
 def _scratch(context: Context, changes: list[TreeChange]) -> list[str]:
     added = [change.path for change in changes if not change.before]
-    if not added or not context.settings.review_new_files or context.new_files_listed:
+    if not added or not context.settings.review_new_files or context.memory.new_files_listed:
         return []
     return scratch_files(added, context.site.store.entries(context.site.start.baseline))
 
@@ -97,7 +97,7 @@ def _doubts(context: Context, changes: list[TreeChange]) -> Iterator[tuple[str, 
     deleted = {posixpath.basename(change.path) for change in changes if not change.after}
     if deleted or context.settings.review_new_files:
         # Tests and builds write ignored files too. Those that the model named are its own work.
-        typed = "\n".join([*context.actions, *deleted])
+        typed = "\n".join([*context.memory.actions, *deleted])
         yield (
             "These files are ignored by git, so the patch lacks your changes to them:",
             [path for path in site.changed_ignored_files() if _is_named(path, typed)],

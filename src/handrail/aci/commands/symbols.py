@@ -8,7 +8,8 @@ from dataclasses import replace
 from handrail.aci.command import command
 from handrail.aci.commands import file_viewer, search
 from handrail.aci.commands.file_viewer import plural
-from handrail.aci.context import CommandError, Context
+from handrail.aci.context import Context
+from handrail.aci.results import CommandError, CommandResult
 from handrail.editing.document import Document
 from handrail.editing.guards import is_too_large
 from handrail.editing.outline import Symbol, has_outline, outline
@@ -54,13 +55,14 @@ def outline_file(context: Context, file: str | None = None) -> str:
     return "\n".join([f"[Outline: {path} ({plural(len(document.lines), 'line')})]", *rows])
 
 
-def _open_at(context: Context, path: str, line: str | None = None) -> str:
+def _open_at(context: Context, path: str, line: str | None = None) -> CommandResult:
     line = line or "0"
     if number := re.fullmatch(r"(-?\d{1,18})([:,-]\d+)?", line):  # a range opens at its start
-        return file_viewer.open_file.function(context, path, int(number[1]))
+        return file_viewer.show_file(context, path, int(number[1]))
     path = context.resolve(path)
     document = context.read(path)
-    symbols, name = _symbols(path, document), _dotted(line)
+    symbols = _symbols(path, document)
+    name = _dotted(line)
     found = [s for s in symbols if s.name == name] or [s for s in symbols if s.is_called(name)]
     if not found:
         last = name.rpartition(".")[2]
@@ -73,7 +75,7 @@ def _open_at(context: Context, path: str, line: str | None = None) -> str:
     listed = ", ".join(f"{s.name} (line {s.first})" for s in others[:8])
     if len(others) > 8:
         listed += " ..."
-    return f"{window}\nThe name also fits {listed}." if others else window
+    return window + f"\nThe name also fits {listed}." if others else window
 
 
 OPEN_BY_SYMBOL = replace(
@@ -97,7 +99,8 @@ def _dotted(name: str) -> str:
 )
 def find_symbol(context: Context, name: str, dir: str = ".") -> str:
     """Find where a class, function or Class.method is defined."""
-    name, folder = _dotted(name), context.resolve(dir)
+    name = _dotted(name)
+    folder = context.resolve(dir)
     if not re.fullmatch(r"[\w$]+(\.[\w$#]+)*", name):
         raise CommandError("NAME must be a name, such as parse or Parser.parse.")
     certain, possible = _likely_definitions(context, folder, name)
@@ -117,7 +120,8 @@ def find_symbol(context: Context, name: str, dir: str = ".") -> str:
         rows += [f"{path}:{s.first} {s.name}" for s in symbols if s.is_called(name)]
     if len(rows) > context.settings.max_results:
         return f"{name} is defined in too many places to list. Give its class, or a DIR."
-    if (unread := len(paths) - _MOST_FILES_READ) > 0:
+    unread = len(paths) - _MOST_FILES_READ
+    if unread > 0:
         rows.append(f"({plural(unread, 'more file')} may define it. Give a DIR to look there.)")
     if not rows and "." in name:  # it may be inherited, or named through an object or a module
         last = name.rpartition(".")[2]

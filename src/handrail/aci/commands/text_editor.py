@@ -1,14 +1,17 @@
 """Anthropic's editor, which quotes the text to replace."""
 
 import posixpath
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import accumulate
 
-from handrail.aci.command import Pair, command
+from handrail.aci.command import command
 from handrail.aci.commands import line_editor, writing
 from handrail.aci.commands.file_viewer import show
-from handrail.aci.context import CommandError, Context
+from handrail.aci.context import Context
 from handrail.aci.memory import Write
+from handrail.aci.parameters import Pair
+from handrail.aci.results import CommandError, CommandResult
 from handrail.editing.document import Document, split_lines
 from handrail.editing.marks import shown
 from handrail.editing.replace import replace_text
@@ -18,6 +21,7 @@ _MOST_ENTRIES = 200
 
 
 @command(
+    "str_replace_editor",
     usage="str_replace_editor view|create|str_replace|insert PATH [--view_range FIRST LAST] "
     "[--file_text TEXT] [--old_str OLD --new_str NEW] [--insert_line N --insert_text TEXT]",
     about={
@@ -31,7 +35,7 @@ _MOST_ENTRIES = 200
         "insert_text": "For insert: the new lines.",
     },
 )
-def str_replace_editor(
+def _str_replace_editor(
     context: Context,
     command: str,
     path: str,
@@ -42,7 +46,7 @@ def str_replace_editor(
     new_str: str | None = None,
     insert_line: int | None = None,
     insert_text: str | None = None,
-) -> str:
+) -> CommandResult | str:
     """Edit files. `command` is view, create (with file_text), str_replace (old_str, which must
     occur exactly once, becomes new_str) or insert (insert_text goes after insert_line)."""
     path = context.resolve(path)
@@ -55,12 +59,12 @@ def str_replace_editor(
     if command == "str_replace" and old_str is not None:
         before = context.read(path)
         after = replace_text(before, old_str, new_str or "")
-        writing.apply_guarded(context, [Write(path, before, after)], [before])
-        return writing.show_change(context, path, before, after)
+        applied = writing.apply_guarded(context, [Write(path, before, after)], [before])
+        return applied + writing.show_change(context, path, before, after)
     if command == "insert" and insert_line is not None and text is not None:
         written = line_editor.insertion(context, path, insert_line, text)
-        change, note = line_editor.apply_range(context, written, advise=False)
-        return note + writing.show_change(context, path, change.before, change.after)
+        change, applied = line_editor.apply_range(context, written, advise=False)
+        return applied + writing.show_change(context, path, change.before, change.after)
     if command == "undo_edit" and "undo" in context.settings.commands:
         return writing.undo_edit(context, path)
     raise CommandError(
@@ -69,21 +73,27 @@ def str_replace_editor(
     )
 
 
+def _verb(arguments: Mapping[str, object]) -> str | None:
+    verb = str(arguments.get("command", "str_replace_editor"))[:40]
+    return None if verb == "view" else verb
+
+
+str_replace_editor = replace(_str_replace_editor, edit_name=_verb)
 str_replace_based_edit_tool = replace(str_replace_editor, name="str_replace_based_edit_tool")
 
 
-def _create(context: Context, path: str, text: str) -> str:
+def _create(context: Context, path: str, text: str) -> CommandResult:
     before = context.read(path) if context.files.exists(path) else None
     if before is None:
         after = Document.from_bytes(text.encode("utf-8", "surrogateescape"))
     else:  # an overwritten file keeps its line endings
         after = before.replace(1, len(before.lines), split_lines(text))
         after = after.with_final_newline(text.endswith("\n"))
-    writing.apply_guarded(context, [Write(path, before, after)], [before or Document(())])
-    return f"{'Overwrote' if before else 'Created'} {path}."
+    applied = writing.apply_guarded(context, [Write(path, before, after)], [before or Document(())])
+    return applied + f"{'Overwrote' if before else 'Created'} {path}."
 
 
-def _view(context: Context, path: str, lines: Pair | None) -> str:
+def _view(context: Context, path: str, lines: Pair | None) -> CommandResult | str:
     try:
         document = context.read(path)
     except FileError as error:

@@ -1,12 +1,12 @@
 """Writing an edit's files, all or none, and the commands `undo` and `force`."""
 
-import posixpath
 from collections.abc import Sequence
 
-from handrail.aci.command import command
+from handrail.aci.command import command, editing
 from handrail.aci.commands.file_viewer import numbered
-from handrail.aci.context import CommandError, Context, EditRejected
+from handrail.aci.context import Context
 from handrail.aci.memory import Write
+from handrail.aci.results import CommandError, CommandResult, EditRejected
 from handrail.editing.decision import decide_file
 from handrail.editing.document import Document, changed_span
 from handrail.editing.lint import SYNTAX, Finding
@@ -16,13 +16,16 @@ _MOST_ERRORS = 10
 MARGIN = 5
 
 
-def apply(context: Context, writes: Sequence[Write]) -> None:
-    _write_all(context, writes)
+def apply(context: Context, writes: Sequence[Write]) -> CommandResult:
+    written = _write_all(context, writes)
     context.memory.edits.append(list(writes))
     context.memory.forcible = []
+    return written
 
 
-def apply_guarded(context: Context, writes: Sequence[Write], originals: Sequence[Document]) -> None:
+def apply_guarded(
+    context: Context, writes: Sequence[Write], originals: Sequence[Document]
+) -> CommandResult:
     """Apply the writes if each passes the guards, judged against its original."""
     warnings = []
     for write, before in zip(writes, originals, strict=True):
@@ -43,8 +46,7 @@ def apply_guarded(context: Context, writes: Sequence[Write], originals: Sequence
             )
         prefix = f"{write.path}: " if len(writes) > 1 else ""
         warnings += [prefix + warning for warning in decision.warnings]
-    apply(context, writes)
-    context.warnings += warnings
+    return apply(context, writes) + CommandResult(warnings=tuple(warnings))
 
 
 def list_errors(errors: Sequence[Finding]) -> str:
@@ -72,7 +74,7 @@ def file_mode(context: Context, path: str) -> int:
     return mode
 
 
-def _write_all(context: Context, writes: Sequence[Write]) -> None:
+def _write_all(context: Context, writes: Sequence[Write]) -> CommandResult:
     done = []
     try:
         for write in writes:
@@ -82,11 +84,11 @@ def _write_all(context: Context, writes: Sequence[Write]) -> None:
         for write in _reversed(done):
             _write(context, write)
         raise FileError(f"Nothing was changed: {error}") from None
+    return CommandResult(written=tuple(write.path for write in writes))
 
 
 def _write(context: Context, write: Write) -> None:
     context.site.touch(write.path)
-    context.edit.written.append(write.path)
     if write.after is None:
         context.files.remove(write.path)
         return
@@ -94,7 +96,6 @@ def _write(context: Context, write: Write) -> None:
     if write.mode is not None:
         context.files.set_mode(write.path, write.mode)
     context.memory.wrote(write.path, write.after)
-    context.changed.append(posixpath.relpath(write.path, context.root))
 
 
 def _reversed(writes: Sequence[Write]) -> list[Write]:
@@ -124,12 +125,13 @@ def _report(context: Context, writes: Sequence[Write]) -> str:
 
 def show_change(context: Context, path: str, before: Document, after: Document) -> str:
     start, _, end = changed_span(before, after)
-    first, last = start - MARGIN + 1, min(end + MARGIN - 1, start + context.settings.window)
+    first = start - MARGIN + 1
+    last = min(end + MARGIN - 1, start + context.settings.window)
     context.memory.showed(path, after, range(first, last + 1))
     return f"{path} now reads:\n{numbered(after, first, last)}"
 
 
-def undo_edit(context: Context, path: str | None) -> str:
+def undo_edit(context: Context, path: str | None) -> CommandResult:
     """Take back the last edit, or the last one to `path`."""
     edits = context.memory.edits
     fitting = [i for i, edit in enumerate(edits) if any(path in (None, w.path) for w in edit)]
@@ -137,24 +139,27 @@ def undo_edit(context: Context, path: str | None) -> str:
         raise CommandError("There is no edit to undo. It cannot undo what the shell changed.")
     writes = _reversed(edits[fitting[-1]])
     _check_unchanged(context, writes)
-    _write_all(context, writes)
+    written = _write_all(context, writes)
     del edits[fitting[-1]]
     context.memory.forcible = []
-    return f"The edit is undone. {_report(context, writes)}"
+    return written + f"The edit is undone. {_report(context, writes)}"
 
 
+@editing
 @command()
-def undo(context: Context) -> str:
+def undo(context: Context) -> CommandResult:
     """Take back the last edit."""
     return undo_edit(context, None)
 
 
+@editing
 @command()
-def force(context: Context) -> str:
+def force(context: Context) -> CommandResult:
     """Apply the last refused or mended edit exactly as you wrote it."""
     writes = context.memory.forcible
     if not writes:
         raise CommandError("There is no refused or mended edit to force.")
     _check_unchanged(context, writes)
-    apply(context, writes)
-    return f"Applied as written, with no checks. {_report(context, writes)}"
+    return (
+        apply(context, writes) + f"Applied as written, with no checks. {_report(context, writes)}"
+    )
