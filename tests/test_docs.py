@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from cogapp import Cog
 
 from handrail import cli
-from handrail.config.settings import Settings, _keys
 from handrail.evaluation.variants import expand, load_variant
 from tests.runs import FIX, bash
 from tests.servers import ScriptedServer
@@ -65,10 +65,9 @@ def test_commands_parse(line):
             load_variant(preset, {})
 
 
-def test_every_setting_is_documented():
-    manual = "".join(page.read_text() for page in PAGES)
-    names = {key.rpartition(".")[2] for key, _ in _keys(Settings) if key.count(".") == 1}
-    assert {name for name in names if f"`{name}`" not in manual} == set()
+def test_the_table_of_settings_is_up_to_date():
+    """To write it again, run `python -m cogapp -r docs/configuration.md`."""
+    assert Cog().main(["cog", "--check", str(TOP / "docs/configuration.md")]) == 0
 
 
 @pytest.mark.parametrize("text", [block for page in PAGES for block in blocks(page, "toml")])

@@ -19,11 +19,11 @@ def configure(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--repo", metavar="DIR", help="default: the repository that you are in")
     parser.add_argument("--base", metavar="REF", help="compare with where HEAD left this commit")
-    flags.add_evidence_flags(parser, can_turn_off=False)
+    flags.add_settings(parser, "evidence")
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print the evidence as JSON")
     formats.add_argument("--markdown", action="store_true", help="print it as Markdown")
-    flags.add_sandbox_flags(parser)
+    flags.add_settings(parser, "sandbox")
     flags.add_set_flag(parser)
     parser.epilog = (
         "Exit status: 1 the patch regresses or silences tests, 2 bad usage or input, "

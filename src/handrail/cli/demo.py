@@ -16,9 +16,7 @@ _FILES = Path(demo.__file__).parent
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--out", metavar="RUN", type=Path, help="a new folder for the run")
     flags.add_set_flag(parser)
-    flags.add_model_flags(parser)
-    flags.add_sandbox_flags(parser)
-    flags.add_limit_flags(parser)
+    flags.add_settings(parser, "model", "sandbox", "limits")
     parser.epilog = "With no --model, a scripted run is replayed through the real tools."
 
 

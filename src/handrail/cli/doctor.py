@@ -22,12 +22,10 @@ Row = tuple[bool | None, str, str]
 
 
 def configure(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--verify", dest="agent.verify", metavar="CMD", help="only try this check, as fix would")
+    flags.add_setting(parser, "agent.verify", help="only try this check, as fix would")
     flags.add_repo_and_preset_flags(parser)
     flags.add_set_flag(parser)
-    flags.add_model_flags(parser)
-    flags.add_sandbox_flags(parser)
+    flags.add_settings(parser, "model", "sandbox")
     parser.epilog = (
         "A model named with --model is sent one short request; otherwise nothing is sent. "
         "Exit status: 0 if `handrail fix` has what it needs, else 1. "

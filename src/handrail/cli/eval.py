@@ -21,10 +21,10 @@ def configure(parser: ArgumentParser) -> None:
     )
     add("--repeats", metavar="N", type=eval_flags.count_up_to(1000), default=1, help="default 1")
     add("--budget", metavar="USD", type=eval_flags.dollars, help="for the whole batch")
-    flags.add_model_flags(parser, repeatable=True)
-    flags.add_limit_flags(parser)
-    flags.add_best_of_flag(parser)
-    flags.add_evidence_flags(parser)
+    flags.add_setting(parser, "model.name", dest="models", action="append")
+    flags.add_setting(parser, "model.base_url")
+    flags.add_setting(parser, "model.api_key_env")
+    flags.add_settings(parser, "limits", "choice", "evidence", "submit")
     eval_flags.add_batch_flags(parser)
 
 
@@ -33,7 +33,8 @@ def run(options: Namespace) -> int:
     from handrail.evaluation import planning, variants
     from handrail.evaluation.datasets import load_tasks, select
 
-    here, overrides = not options.cluster, eval_flags.overrides(options)
+    here = not options.cluster
+    overrides = eval_flags.overrides(options)
     configs = planning.grid(options.preset, options.models or [], overrides, here)
     tasks = load_tasks(
         options.dataset, split=options.split, recipes=options.recipes, harness=options.harness

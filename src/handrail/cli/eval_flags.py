@@ -58,9 +58,9 @@ def add_batch_flags(parser: ArgumentParser) -> None:
         help="tasks at a time; default 4, or a cluster's threads",
     )
     add("--cluster", metavar="ADDRESS", help="a Dask scheduler to run them on")
-    add("--platform", dest="sandbox.platform", metavar="P", help="of images, such as linux/amd64")
+    flags.add_setting(parser, "sandbox.platform")
     add("--remove-images", action="store_true", help="each official one, once its task is done")
-    flags.add_sandbox_flags(parser)
+    flags.add_settings(parser, "sandbox")
     flags.add_set_flag(parser)
     parser.epilog = f"--sandbox docker, podman or apptainer uses each task's image. {EXIT_STATUS}"
 

@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--image", metavar="FILE", action="append", default=[], help="a screenshot; repeatable")
     add("--instructions", metavar="FILE", help="your own rules for the model")
     flags.add_project_flags(parser)
-    flags.add_best_of_flag(parser)
+    flags.add_settings(parser, "choice")
     flags.add_run_flags(parser)
     parser.epilog = (
         "Exit status: 0 a non-empty patch was submitted, 1 the run ended otherwise, "

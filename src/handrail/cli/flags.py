@@ -1,7 +1,8 @@
-"""The flags that several commands share. Each is short for a setting, named by its `dest`."""
+"""The flags that several commands share. A setting's flag has its key as its `dest`."""
 
-from argparse import Action, ArgumentParser, Namespace
+from argparse import Action, ArgumentParser, Namespace, _ActionsContainer
 from pathlib import Path
+from typing import Any
 
 from handrail.errors import InputError
 
@@ -22,70 +23,35 @@ class _Models(Action):
         setattr(options, self.dest, value)
 
 
-def add_model_flags(parser: ArgumentParser, repeatable: bool = False) -> None:
-    add = parser.add_argument_group("model").add_argument
-    names = "anthropic/NAME, openai/NAME, replay/FILE or human (default: what your key implies)"
-    if repeatable:
-        add("--model", dest="models", metavar="M", action="append", help=f"{names}; repeatable")
+def add_settings(parser: ArgumentParser, *groups: str) -> None:
+    """Add the flags that the settings declare for these groups."""
+    from handrail.config.reference import declared
+
+    for group in groups:
+        keys = [key for key, each in declared().items() if each.flag and each.flag.group == group]
+        section = parser.add_argument_group(group) if len(keys) > 1 else parser
+        for key in keys:
+            add_setting(section, key)
+
+
+def add_setting(parser: _ActionsContainer, key: str, **changes: Any) -> None:
+    """`changes` replace the arguments that argparse would be given."""
+    from handrail.config.reference import declared, flag_help
+
+    setting = declared()[key]
+    assert setting.flag
+    flag = setting.flag
+    arguments: dict[str, Any] = {"dest": key, "help": flag_help(setting)}
+    if not flag.metavar:
+        arguments |= {"action": "store_const", "const": not flag.name.startswith("--no-")}
+    elif setting.is_list:
+        arguments |= {"action": "append", "metavar": flag.metavar}
     else:
-        add("--model", dest="model.name", metavar="M", action=_Models, help=names)
-    add("--base-url", dest="model.base_url", metavar="URL", help="an OpenAI-compatible server")
-    add("--api-key-env", dest="model.api_key_env", metavar="NAME", help="the variable with the key")
-
-
-def add_sandbox_flags(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("sandbox").add_argument
-    add(
-        "--sandbox",
-        dest="sandbox.kind",
-        metavar="S",
-        help="auto (default), bwrap, host, docker:IMAGE, podman:IMAGE, apptainer:IMAGE, rootfs:DIR",
-    )
-    add(
-        "--network",
-        dest="sandbox.network",
-        action="store_const",
-        const=True,
-        help="allow the network",
-    )
-    add("--setup", dest="sandbox.setup", metavar="CMD", help="run first, with the network")
-    add(
-        "--service",
-        dest="sandbox.services",
-        metavar="CMD",
-        action="append",
-        help="keep a server running in the sandbox; repeatable",
-    )
-    add(
-        "--allow-port",
-        dest="sandbox.allow_ports",
-        metavar="PORT",
-        type=int,
-        action="append",
-        help="reach this port of this machine's loopback; repeatable",
-    )
-    add(
-        "--mount",
-        dest="sandbox.mounts",
-        metavar="DIR",
-        action="append",
-        help="show a folder, read-only; repeatable",
-    )
-
-
-def add_limit_flags(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("limits").add_argument
-    add("--max-steps", dest="limits.steps", metavar="N", type=int, help="default 150")
-    add("--max-cost", dest="limits.cost", metavar="USD", type=float, help="default 3")
-    add("--max-tokens", dest="limits.tokens", metavar="N", type=int, help="input and output")
-    add("--max-time", dest="limits.seconds", metavar="SECONDS", type=float, help="for the run")
-    add(
-        "--timeout",
-        dest="interface.timeout",
-        metavar="SECONDS",
-        type=float,
-        help="for each command; default 120",
-    )
+        arguments |= {
+            "action": _Models if key == "model.name" else "store",
+            "metavar": flag.metavar,
+        }
+    parser.add_argument(*filter(None, (flag.short, flag.name)), **arguments | changes)
 
 
 def add_set_flag(parser: ArgumentParser) -> None:
@@ -95,16 +61,6 @@ def add_set_flag(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         help="any setting, such as interface.window=50; repeatable",
-    )
-
-
-def add_commands_flag(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--commands",
-        dest="interface.own_commands",
-        metavar="FILE",
-        action="append",
-        help="a Python file with commands of your own; repeatable",
     )
 
 
@@ -123,9 +79,8 @@ def add_project_flags(parser: ArgumentParser) -> None:
 def add_workspace_flags(parser: ArgumentParser) -> None:
     """For the commands that serve the interface to another agent."""
     add_project_flags(parser)
-    add_commands_flag(parser)
     add_set_flag(parser)
-    add_sandbox_flags(parser)
+    add_settings(parser, "sandbox", "commands")
 
 
 def repository(options: Namespace) -> Path:
@@ -157,30 +112,8 @@ def add_run_flags(parser: ArgumentParser) -> None:
         "--comment", action="store_true", help="keep a comment on the issue, with the outcome"
     )
     parser.add_argument("--token-env", metavar="NAME", help="the variable with the issue's token")
-    parser.add_argument(
-        "-i",
-        "--interactive",
-        dest="agent.interactive",
-        action="store_const",
-        const=True,
-        help="let the model ask you, and end by offering what to do next",
-    )
-    add_commands_flag(parser)
     add_set_flag(parser)
-    add_model_flags(parser)
-    add_sandbox_flags(parser)
-    add_limit_flags(parser)
-    add_evidence_flags(parser)
-    add = parser.add_argument_group("checks").add_argument
-    add("--verify", dest="agent.verify", metavar="CMD", help="must pass for a submit to count")
-    add("--attempts", dest="agent.attempts", metavar="N", type=int, help="tries until one verifies")
-    add(
-        "--confirm",
-        dest="agent.confirm",
-        action="store_const",
-        const=True,
-        help="ask before each action that could change something",
-    )
+    add_settings(parser, "model", "sandbox", "limits", "evidence", "submit", "checks", "commands")
 
 
 def wants_pull_request(options: Namespace) -> bool:
@@ -194,23 +127,3 @@ def overrides(options: Namespace) -> dict[str, object]:
 
     flags = {key: value for key, value in vars(options).items() if "." in key and value is not None}
     return parse_assignments(getattr(options, "set", [])) | flags
-
-
-def add_best_of_flag(parser: ArgumentParser) -> None:
-    help = "make N attempts, each with its own limits, and choose the best patch"
-    parser.add_argument("--best-of", dest="agent.best_of", metavar="N", type=int, help=help)
-
-
-def add_evidence_flags(parser: ArgumentParser, can_turn_off: bool = True) -> None:
-    add = parser.add_argument_group("evidence").add_argument
-    if can_turn_off:
-        help = "do not run the project's tests at submit"
-        add("--no-evidence", dest="agent.evidence", action="store_const", const=False, help=help)
-    add(
-        "--test",
-        dest="agent.tests",
-        metavar="CMD",
-        action="append",
-        help="a command that runs the tests; repeatable; default: worked out from the project",
-    )
-    add("--check-time", dest="agent.check_time", metavar="SECONDS", type=float, help="default 120")

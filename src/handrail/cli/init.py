@@ -19,10 +19,8 @@ _EXAMPLES = {
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--repo", metavar="DIR", help="default: the repository that you are in")
-    flags.add_sandbox_flags(parser)
-    parser.add_argument(
-        "--test", dest="agent.tests", metavar="CMD", action="append", help="runs the tests"
-    )
+    flags.add_settings(parser, "sandbox")
+    flags.add_setting(parser, "agent.tests")
     parser.epilog = (
         "--test, --setup, --service and --allow-port go into the file, which is trusted."
     )
@@ -46,7 +44,7 @@ def run(options: Namespace) -> int:
         "test": given.get("agent.tests") or test_commands(folder, settings),
         "setup": given.get("sandbox.setup") or suggested_setup(folder),
         "services": given.get("sandbox.services"),
-        "allow_ports": given.get("sandbox.allow_ports"),
+        "allow_ports": "sandbox.allow_ports" in given and settings.sandbox.allow_ports,
     }
     text = _HEAD + "".join(
         f"{key} = {_as_toml(value)}\n" if value else f"# {key} = {_EXAMPLES[key]}\n"

@@ -8,7 +8,7 @@ from handrail.cli import flags
 
 def configure(parser: ArgumentParser) -> None:
     flags.add_workspace_flags(parser)
-    flags.add_evidence_flags(parser, can_turn_off=False)
+    flags.add_settings(parser, "evidence")
     parser.epilog = f"It speaks on standard input and output. {flags.EDITS_REACH_THE_FOLDER}"
 
 

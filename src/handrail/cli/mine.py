@@ -31,18 +31,9 @@ def configure(parser: ArgumentParser) -> None:
         default=[],
         help="its packages; default pytest",
     )
-    add(
-        "--check-time",
-        dest="agent.check_time",
-        metavar="SECONDS",
-        type=float,
-        help="for one run of a commit's tests; default 120",
-    )
-    flags.add_model_flags(parser)
-    parser.add_argument(
-        "--max-cost", dest="limits.cost", metavar="USD", type=float, help="in all; default 3"
-    )
-    flags.add_sandbox_flags(parser)
+    flags.add_setting(parser, "agent.check_time", help="for one run of a commit's tests")
+    flags.add_setting(parser, "limits.cost", help="for all the commits together")
+    flags.add_settings(parser, "model", "sandbox")
     flags.add_set_flag(parser)
     parser.epilog = (
         "With --model, a model writes each issue; otherwise it is the commit's message. Exit "

@@ -6,6 +6,8 @@ import os
 import shlex
 import sys
 from argparse import REMAINDER, ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable
+from typing import Any
 
 from handrail.cli import flags
 from handrail.errors import HandrailError, InputError
@@ -26,10 +28,23 @@ _EXAMPLE = """\
 """
 
 
+class _VerbParser(ArgumentParser):
+    """Adds its flags only if it is used, since `run` must not wait for the settings to load."""
+
+    add_flags: Callable[[ArgumentParser], None] | None = None
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self.add_flags:
+            self.add_flags(self)
+        return super().parse_known_args(args, namespace)
+
+
 def configure(parser: ArgumentParser) -> None:
     parser.formatter_class = RawDescriptionHelpFormatter
     parser.epilog = f"{flags.EDITS_REACH_THE_FOLDER}\n\nexample:\n{_EXAMPLE}"
-    verbs = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    verbs = parser.add_subparsers(
+        title="commands", metavar="COMMAND", required=True, parser_class=_VerbParser
+    )
     for verb in (_start, _brief, _run, _diff, _grade, _list, _stop):
         name = verb.__name__.strip("_")
         each = verbs.add_parser(name, help=verb.__doc__, description=verb.__doc__)
@@ -38,7 +53,10 @@ def configure(parser: ArgumentParser) -> None:
             each.add_argument("id", metavar="ID", help="what start printed")
     add = verbs.choices["run"].add_argument
     add("action", metavar="ACTION", nargs=REMAINDER, help="default: standard input")
-    start = verbs.choices["start"]
+    verbs.choices["start"].add_flags = _add_start_flags
+
+
+def _add_start_flags(start: ArgumentParser) -> None:
     start.epilog = flags.EDITS_REACH_THE_FOLDER
     flags.add_workspace_flags(start)
     start.add_argument(

@@ -12,7 +12,7 @@ from pydantic import (
     field_validator,
 )
 
-from handrail.config.section import Section
+from handrail.config.section import Flag, Obeyed, Section
 
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}")
 _PLACEHOLDERS = {
@@ -29,11 +29,12 @@ def render(template: str, **values: object) -> str:
 
 class Prompts(Section):
     system: str
-    """The system message."""
+    """The system message. Placeholders: `commands`, `window`, `timeout`, `network`."""
     task: str
-    """The message that gives the issue."""
+    """The message that gives the issue. Placeholders: `issue` (required), `root`, `state`,
+    `files`."""
     state: str
-    """The open file and the working directory, as shown after an observation."""
+    """What may follow an observation. Placeholders: `open_file`, `cwd`."""
     demonstration: str = ""
     """A worked example, sent before the task. Empty for none."""
 
@@ -50,48 +51,54 @@ class Prompts(Section):
 
 
 class AgentSettings(Section):
-    replies: Literal["tools", "text"] = "tools"
-    """Whether the model acts by native tool calls, or by one fenced command in its text."""
+    replies: Annotated[Literal["tools", "text"], Obeyed.BY_ALL] = "tools"
+    """The model acts by native tool calls (`tools`), or by one fenced command (`text`)."""
     history: Literal["full", "last", "batched"] = "batched"
-    """Old observations are kept whole, collapsed at each step, or collapsed in batches."""
+    """Old observations stay whole (`full`), or are collapsed at each step (`last`) or in batches
+    (`batched`)."""
     keep_observations: PositiveInt = 5
     """How many of the latest observations are never collapsed."""
     cache_marks: bool = True
     """Mark the prompt for caching, where the provider needs marks."""
     show_state: Literal["always", "changed", "never"] = "changed"
-    """When the open file and the working directory follow an observation."""
+    """When the open file and the directory follow an observation: `always`, `changed` or
+    `never`."""
     max_bad_replies: PositiveInt = 3
     """The run ends after this many replies in a row with nothing to run."""
     warn_of_limits: bool = True
     """Tell the model when it is near a limit."""
     stop_repetition: bool = True
     """Warn a model that keeps repeating an action, and then end the run."""
-    verify: str | None = None
-    """A shell command that checks the work at `submit`."""
+    verify: Annotated[str | None, Flag("checks", "--verify", "CMD"), Obeyed.AS_SAFEGUARD] = None
+    """A command that must pass for a submit to count."""
     verify_retries: NonNegativeInt = 2
     """How many times a failed check is handed back to the model."""
     verify_timeout: PositiveFloat = 900
     """Seconds for one run of the check."""
-    evidence: bool = False
-    """At `submit`, gather what the project's tests say about the patch."""
-    tests: tuple[str, ...] = ()
-    """The commands that run the tests for the evidence. With none, the runner is worked out."""
-    check_time: PositiveFloat = 120
+    evidence: Annotated[bool, Flag("submit", "--no-evidence")] = False
+    """Run the project's tests at `submit`, for the evidence."""
+    tests: Annotated[tuple[str, ...], Flag("evidence", "--test", "CMD"), Obeyed.BY_CHECKS] = ()
+    """The commands that run the tests. With none, they are worked out from the project."""
+    check_time: Annotated[
+        PositiveFloat, Flag("evidence", "--check-time", "SECONDS"), Obeyed.BY_CHECKS
+    ] = 120
     """Seconds for gathering the evidence."""
-    attempts: PositiveInt = 1
+    attempts: Annotated[PositiveInt, Flag("checks", "--attempts", "N"), Obeyed.AS_SAFEGUARD] = 1
     """The most attempts at the issue, until one passes the check."""
-    best_of: Annotated[int, Field(ge=1, le=16)] = 1
+    best_of: Annotated[
+        int, Field(ge=1, le=16), Flag("choice", "--best-of", "N"), Obeyed.AS_SAFEGUARD
+    ] = 1
     """How many attempts to make, each with its own limits, before the best patch is chosen."""
     models: tuple[str, ...] = ()
     """The models that take turns at those attempts. With none, all use `model.name`."""
-    confirm: bool = False
-    """Ask the user before running the model's actions."""
-    interactive: bool = False
-    """Let the model ask the user, and end by offering what to do with the patch."""
+    confirm: Annotated[bool, Flag("checks", "--confirm"), Obeyed.AS_SAFEGUARD] = False
+    """Ask before each action that could change something."""
+    interactive: Annotated[bool, Flag("checks", "--interactive", short="-i")] = False
+    """Let the model ask you, and end by offering what to do next."""
     house_rules: bool = False
     """Give the model the project's AGENTS.md files."""
     instructions: str = ""
-    """The user's own rules for the model, as text."""
+    """Your own rules for the model, as text."""
     retrieval_tokens: PositiveInt | None = None
     """Make the run one call, whose prompt holds this many tokens of retrieved files."""
 
@@ -99,11 +106,19 @@ class AgentSettings(Section):
 class Limits(Section):
     """The run stops at the first of these that it reaches. None is no limit."""
 
-    cost: PositiveFloat | None = None
+    cost: Annotated[
+        PositiveFloat | None, Flag("limits", "--max-cost", "USD"), Obeyed.AS_SAFEGUARD
+    ] = None
     """US dollars for the run."""
-    steps: PositiveInt | None = None
-    """Steps of the run."""
-    tokens: PositiveInt | None = None
-    """Tokens sent and received, over all requests."""
-    seconds: PositiveFloat | None = None
-    """Seconds for the run."""
+    steps: Annotated[
+        PositiveInt | None, Flag("limits", "--max-steps", "N"), Obeyed.AS_SAFEGUARD
+    ] = None
+    """Steps of the run. A step is a reply with at least one action."""
+    tokens: Annotated[
+        PositiveInt | None, Flag("limits", "--max-tokens", "N"), Obeyed.AS_SAFEGUARD
+    ] = None
+    """Tokens sent and received over all requests, cached ones included."""
+    seconds: Annotated[
+        PositiveFloat | None, Flag("limits", "--max-time", "SECONDS"), Obeyed.AS_SAFEGUARD
+    ] = None
+    """Seconds for the whole run, except while it was stopped."""

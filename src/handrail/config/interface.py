@@ -1,17 +1,17 @@
 """The [interface] settings: what the model can type, and what it is shown."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from handrail.config.section import Section
+from handrail.config.section import Flag, Section
 
 
 class InterfaceSettings(Section):
     commands: tuple[str, ...]
     """The built-in commands on offer."""
-    own_commands: tuple[str, ...] = ()
-    """Python files that define more commands."""
+    own_commands: Annotated[tuple[str, ...], Flag("commands", "--commands", "FILE")] = ()
+    """Python files with commands of your own."""
     window: PositiveInt = 100
     """Lines that the file viewer shows at once."""
     overlap: NonNegativeInt = 2
@@ -19,15 +19,16 @@ class InterfaceSettings(Section):
     max_results: PositiveInt = 50
     """A search with more results lists none, and asks for a narrower one."""
     guard: Literal["none", "lint", "compile"] = "lint"
-    """Refuse Python that fails the paper's lint rules, or that would not compile, or neither."""
+    """For Python, `compile` refuses what would not compile, `lint` is the paper's gate, and `none`
+    is neither."""
     exit_codes: bool = True
     """Show a command's exit status."""
     max_output: PositiveInt = 16_000
     """Characters of one observation. Longer output is cut."""
-    timeout: PositiveFloat = 120
+    timeout: Annotated[PositiveFloat, Flag("limits", "--timeout", "SECONDS")] = 120
     """Seconds for one action."""
     summary: bool = False
-    """`submit` takes the model's account of its work."""
+    """`submit` takes the model's account of its work, of up to 4,000 characters."""
     review_new_files: bool = False
     """`submit` hands back new files that look like scratch, once, with a diffstat."""
 
@@ -57,7 +58,8 @@ class InterfaceSettings(Section):
     overview: bool = False
     """The first message gives the top folders, the test command, and where the issue points."""
     dialect: Literal["auto", "lines", "str_replace", "apply_patch"] = "lines"
-    """The way of editing that the model is shown. `auto` picks its maker's."""
+    """The way of editing that the model is shown: `lines`, `str_replace`, `apply_patch`, or `auto`
+    for its maker's."""
     editor_tool: bool = False
     """Offer that dialect as a native tool, beside `bash`."""
     open_symbols: bool = False
@@ -69,4 +71,4 @@ class InterfaceSettings(Section):
     search_hotspots: bool = False
     """With too many matches, `search_dir` names the folders and files that have most."""
     suggest_paths: bool = False
-    """A missing path is answered with the nearest existing ones."""
+    """A missing path gets the three nearest names, and `find_file` falls back on `*NAME*`."""

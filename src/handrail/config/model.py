@@ -1,7 +1,7 @@
 """The [model] settings."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     JsonValue,
@@ -12,7 +12,7 @@ from pydantic import (
     field_validator,
 )
 
-from handrail.config.section import Section
+from handrail.config.section import Flag, Section
 
 REPLAY = "replay/"  # the start of a name that stands for a recorded run
 
@@ -33,30 +33,36 @@ class Prices(Section):
 
 
 class ModelSettings(Section):
-    name: str | None = None
-    """PROVIDER/MODEL. When unset, the API key in the environment decides."""
-    base_url: str | None = None
-    """The server's address, if it is not the provider's own."""
-    api_key_env: str | None = None
+    name: Annotated[str | None, Flag("model", "--model", "M")] = None
+    """`anthropic/NAME`, `openai/NAME`, `replay/FILE` or `human`. When unset, your key decides."""
+    base_url: Annotated[str | None, Flag("model", "--base-url", "URL")] = None
+    """The address of another server than the provider's. It takes no password or query."""
+    api_key_env: Annotated[str | None, Flag("model", "--api-key-env", "NAME")] = None
     """The environment variable that holds the API key."""
     api: Literal["messages", "responses", "chat"] | None = None
-    """The protocol to speak, if it is not the provider's usual one."""
+    """`messages`, `responses` or `chat`, if it is not the provider's usual protocol."""
     temperature: NonNegativeFloat | None = None
-    """The sampling temperature. Not sent when unset."""
+    """The sampling temperature. With it or `top_p`, Messages is spoken at version 2023-06-01, since
+    later ones refuse them."""
     top_p: PositiveFloat | None = None
     """The threshold for nucleus sampling. Not sent when unset."""
     max_output_tokens: PositiveInt | None = None
-    """The most tokens in one reply, reasoning included."""
+    """The most tokens in a reply, reasoning included. When unset, over Messages it is 64,000 for
+    Claude 4.5 and later and 20,000 for others; elsewhere it is 64,000 under a limit, and otherwise
+    not sent."""
     context_window: PositiveInt | None = None
     """The tokens that the model can take in. From the price table when unset."""
     prices: Prices | None = None
-    """What tokens cost. From the price table when unset."""
+    """Dollars for a million tokens, as `input`, `output`, `cached`, `written` and `reasoning`. When
+    unset, from the price table or else estimated."""
     retries: NonNegativeInt = 6
     """Further attempts at a request that failed."""
     timeout: PositiveFloat = 600
-    """Seconds to wait for a reply, or for more of a streamed one."""
+    """Seconds to wait for a reply, or for more of a streamed one. Pings and empty events do not
+    count."""
     extra_body: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
-    """Fields added to every request."""
+    """Fields added to every request. They replace Handrail's own, but cannot be `messages`,
+    `input`, `system` or `tools`."""
 
     @field_validator("extra_body")
     @classmethod
@@ -74,8 +80,10 @@ def inherited(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str
 
     A key belongs to its server, and prices to their model. Another server is not taken to be free.
     """
-    kept, changed = dict(stored), {**stored, **changes}
-    before, after = _server(stored), _server(changed)
+    kept = dict(stored)
+    changed = {**stored, **changes}
+    before = _server(stored)
+    after = _server(changed)
     if after not in (None, before) and (before or changed.get("base_url")):
         kept.pop("api_key_env", None)
         if isinstance(prices := kept.get("prices"), Mapping) and not any(prices.values()):

@@ -1,6 +1,7 @@
 """Builds the settings of a run from a preset, the user's file and overrides."""
 
 import difflib
+import functools
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -72,6 +73,15 @@ def field_defaults() -> dict[str, object]:
     }
 
 
+@functools.cache
+def built_in_values(preset: str) -> dict[str, object]:
+    """What a built-in preset makes of each setting, by its dotted key. No user's file counts."""
+    values = field_defaults()
+    for layer in _layers(preset, with_user_file=False)[0]:
+        values |= flatten(layer)
+    return values
+
+
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, object]:
     """Nested tables as one, with dotted keys."""
     flat: dict[str, object] = {}
@@ -114,7 +124,8 @@ def validate(data: Mapping[str, Any], overrides: Mapping[str, object]) -> Settin
 
 
 def _with_layer(data: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
-    model, changes = data.get("model"), layer.get("model")
+    model = data.get("model")
+    changes = layer.get("model")
     if isinstance(model, Mapping) and isinstance(changes, Mapping):
         data = {**data, "model": inherited(model, changes)}
     return _merge(data, layer)
@@ -146,11 +157,15 @@ def _checked(section: type[_Section], data: object, *location: str) -> _Section:
         raise InputError(_explain(error, location)) from None
 
 
-def _layers(preset: str | os.PathLike[str]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+def _layers(
+    preset: str | os.PathLike[str], with_user_file: bool = True
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """The built-in layers of a preset, and the user's own. In each list, later ones win."""
     built_in: list[dict[str, Any]] = []
     own: list[dict[str, Any]] = []
-    seen, folder, name = set(), Path(), os.fspath(preset)
+    seen = set()
+    folder = Path()
+    name = os.fspath(preset)
     while True:
         is_built_in = name in preset_names()
         file = PRESETS / f"{name}.toml" if is_built_in else folder / Path(name).expanduser()
@@ -165,9 +180,10 @@ def _layers(preset: str | os.PathLike[str]) -> tuple[list[dict[str, Any]], list[
         base = layer.pop("extends", None if is_built_in else "default")
         (built_in if is_built_in else own).insert(0, layer)
         if base is None:
-            personal = [_read(user_file())] if user_file().is_file() else []
+            personal = [_read(user_file())] if with_user_file and user_file().is_file() else []
             return built_in, personal + own
-        folder, name = file.parent, str(base)
+        folder = file.parent
+        name = str(base)
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from pathlib import Path
 from handrail.aci.command import Command
 from handrail.agent.run import explain
 from handrail.config.project import with_project
+from handrail.config.reference import declared
+from handrail.config.section import Obeyed
 from handrail.config.settings import Settings, flatten, keys_set_by_user, load_settings
 from handrail.episode.episode import Episode
 from handrail.episode.folders import WORK_NAME
@@ -21,9 +23,6 @@ from handrail.sandbox.kinds import check_available
 from handrail.site.blueprint import Mode
 
 Preset = str | os.PathLike[str]
-# Of the loop's settings in a preset file, only these are refused. The others may be there for
-# `fix`, and are ignored.
-_SAFEGUARDS = ("limits.", "agent.confirm", "agent.verify", "agent.attempts", "agent.best_of")
 
 
 def settings_for_folder(
@@ -31,7 +30,7 @@ def settings_for_folder(
 ) -> tuple[Settings, Mode]:
     """The settings and the site's mode for working on a folder of the user's."""
     overrides = with_project(folder, overrides)
-    settings, chosen = _load(preset, overrides, honoured=("agent.tests", "agent.check_time"))
+    settings, chosen = _load(preset, overrides, honoured=_keys(Obeyed.BY_CHECKS))
     is_unconfined = settings.sandbox.kind == "host" and "sandbox.in_place" not in chosen
     return settings, "in_place" if settings.sandbox.in_place or is_unconfined else "mirror"
 
@@ -57,16 +56,21 @@ def _load(
     chosen = keys_set_by_user(os.fspath(preset), overrides)
     # The user's defaults file applies to every command, so nothing in it is refused.
     in_file = chosen - keys_set_by_user("default", {})
-    asked = {key for key in in_file if key.startswith(_SAFEGUARDS)}
+    # A preset file may be there for `fix` too, so only its safeguards are refused.
+    asked = in_file & _keys(Obeyed.AS_SAFEGUARD)
     asked |= {key for key in flatten(overrides) if key.startswith(("agent.", "limits."))}
     values = flatten(settings.model_dump())
-    for key in sorted(asked - {"agent.replies", *honoured}):
+    for key in sorted(asked - {*_keys(Obeyed.BY_ALL), *honoured}):
         if values.get(key):
             raise InputError(
                 f"{key} is a setting of Handrail's own agent, and would have no effect here; "
                 "leave it out, and enforce it in the agent that makes the calls"
             )
     return settings, chosen
+
+
+def _keys(obeyed: Obeyed) -> set[str]:
+    return {key for key, setting in declared().items() if setting.obeyed == obeyed}
 
 
 def open_episode(
