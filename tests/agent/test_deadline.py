@@ -54,7 +54,7 @@ def test_waiting_for_room_in_a_budget_is_not_counted(tmp_path, bwrap, monkeypatc
     hold = Control.hold
 
     def after_a_long_wait(*arguments):
-        if time.time is clock:
+        if len(server.requests) == 3 and time.time is clock:  # the last attempt is about to submit
             monkeypatch.setattr(time, "time", lambda: clock() + LIMIT)
             return None
         return hold(*arguments)

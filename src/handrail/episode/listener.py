@@ -33,7 +33,11 @@ class Cancel(threading.Event):
         self._deadlines: tuple[Deadline, ...] = ()
 
     def is_set(self) -> bool:
-        return super().is_set() or self.is_late or any(each.is_set() for each in self._sources)
+        return (
+            super().is_set()
+            or any(each.is_set() for each in self._sources)
+            or any(each.seconds_left() <= 0 for each in self._deadlines)
+        )
 
     @property
     def seconds_left(self) -> float:
