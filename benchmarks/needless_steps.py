@@ -21,7 +21,7 @@ from handrail import diffs
 from handrail.aci.scratch import scratch_files
 from handrail.agent.overview import Place, definitions, frames, overview
 from handrail.analysis.shell import invocations
-from handrail.evidence.snapshot import FolderSnapshot
+from handrail.checks.snapshot import FolderSnapshot
 from handrail.repository.folder import Folder
 from handrail.repository.test_paths import is_test
 

@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from handrail.aci.computer import Observation as Observation
     from handrail.aci.context import Context as Context
     from handrail.aci.results import CommandError as CommandError
+    from handrail.checks.evidence import Evidence as Evidence
     from handrail.episode.result import Result as Result
     from handrail.errors import HandrailError as HandrailError
     from handrail.errors import InputError as InputError
     from handrail.errors import SandboxError as SandboxError
-    from handrail.evidence.evidence import Evidence as Evidence
     from handrail.serving.api import fix as fix
     from handrail.serving.api import fork as fork
     from handrail.serving.api import resume as resume
@@ -30,7 +30,7 @@ _HOMES = {
     "CommandError": "aci.results",
     "Context": "aci.context",
     "Environment": "serving.training",
-    "Evidence": "evidence.evidence",
+    "Evidence": "checks.evidence",
     "HandrailError": "errors",
     "InputError": "errors",
     "Observation": "aci.computer",

@@ -3,7 +3,7 @@
 import pytest
 
 from handrail.agent.overview import overview
-from handrail.evidence.snapshot import FolderSnapshot
+from handrail.checks.snapshot import FolderSnapshot
 from handrail.repository.folder import Folder
 from tests.editing.samples import CART
 from tests.evaluation.support import own_tasks, run_eval

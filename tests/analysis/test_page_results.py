@@ -10,13 +10,13 @@ import pytest
 from playwright.sync_api import expect
 
 import handrail
+from handrail.checks.evidence import Evidence
 from handrail.cli import main
-from handrail.evidence.evidence import Evidence
 from handrail.runlog import events
 from handrail.runlog.log import LogWriter, read_events, replace_log
 from tests.analysis.samples import OPEN, RUN, SUBMIT, batch, own_log, patch, save, swe_agent
 from tests.analysis.serving import press, serving
-from tests.evidence.projects import BREAK, FILES, FIX_A, FIX_B, TEST_A, TEST_B
+from tests.checks.projects import BREAK, FILES, FIX_A, FIX_B, TEST_A, TEST_B
 from tests.runs import bash, model_settings
 from tests.servers import Say, ScriptedServer
 from tests.support import make_repo

@@ -8,10 +8,10 @@ import sysconfig
 
 import pytest
 
+from handrail.checks.runners.python import Unittest
 from handrail.cli import main
 from handrail.evaluation import grade, load_tasks
 from handrail.evaluation.mining import history, statement
-from handrail.evidence.runners.python import Unittest
 from handrail.repository.store import Store
 from tests.evaluation.support import DOLLAR, PRICED, lines, read_report
 from tests.runs import model_flags, sent

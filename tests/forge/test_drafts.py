@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 from markdown_it import MarkdownIt
 
+from handrail.checks.evidence import LISTS, Detail, Evidence
 from handrail.cli import main
-from handrail.evidence.evidence import LISTS, Detail, Evidence
 from handrail.forge.address import parse_address
 from handrail.forge.description import account
 from handrail.forge.inert import within_limit

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from handrail.checks.ranking import rank
+from handrail.checks.runners import choice
+from handrail.checks.runners.command import OtherCommand
+from handrail.checks.sides import split
+from handrail.checks.snapshot import Snapshot
 from handrail.editing.lint import CheckerFailed
 from handrail.editing.outline import has_outline
-from handrail.evidence.ranking import rank
-from handrail.evidence.runners import choice
-from handrail.evidence.runners.command import OtherCommand
-from handrail.evidence.sides import split
-from handrail.evidence.snapshot import Snapshot
 from handrail.printable import visible
 from handrail.site.site import Site
 

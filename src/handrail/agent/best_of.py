@@ -13,6 +13,9 @@ from pathlib import Path
 from handrail.agent import budget, selection
 from handrail.agent.evidence import commands_to_try
 from handrail.agent.selection import Candidate
+from handrail.checks.cross_testing import Patch, cross_test
+from handrail.checks.evidence import Evidence
+from handrail.checks.snapshot import Snapshot
 from handrail.config.model import REPLAY
 from handrail.episode import checkpoints
 from handrail.episode.episode import Episode
@@ -21,9 +24,6 @@ from handrail.episode.listener import Cancel, Listener
 from handrail.episode.patches import PATCH_NAME
 from handrail.episode.result import RESULT_NAME, Result, write_result
 from handrail.errors import Cancelled, HandrailError, ProviderError
-from handrail.evidence.cross_testing import Patch, cross_test
-from handrail.evidence.evidence import Evidence
-from handrail.evidence.snapshot import Snapshot
 from handrail.messages import ToolCall
 from handrail.models.base import Model
 from handrail.models.meter import LimitReached

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from handrail.checks import report
+from handrail.checks.evidence import Evidence
+from handrail.checks.gathering import NO_TESTS, gather
+from handrail.checks.runners import choice
+from handrail.checks.runners.command import OtherCommand
+from handrail.checks.snapshot import Snapshot
 from handrail.config.settings import Settings
 from handrail.episode.episode import Episode
 from handrail.errors import Cancelled, SetupFailed
-from handrail.evidence import report
-from handrail.evidence.evidence import Evidence
-from handrail.evidence.gathering import NO_TESTS, gather
-from handrail.evidence.runners import choice
-from handrail.evidence.runners.command import OtherCommand
-from handrail.evidence.snapshot import Snapshot
 from handrail.runlog.events import Checked, Observed
 from handrail.stop_reasons import StopReason
 

@@ -6,9 +6,9 @@ from handrail.aci.computer import Computer
 from handrail.agent import house_rules, retrieval
 from handrail.agent.overview import overview
 from handrail.agent.tags import contained, tagged
+from handrail.checks.snapshot import FolderSnapshot
 from handrail.config.agent import render
 from handrail.config.settings import Settings
-from handrail.evidence.snapshot import FolderSnapshot
 from handrail.messages import Message
 from handrail.runlog.events import Prepared
 from handrail.runlog.state import RunState

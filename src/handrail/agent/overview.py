@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from handrail.checks.runners.choice import guess
+from handrail.checks.snapshot import FolderSnapshot
 from handrail.editing.document import Document
 from handrail.editing.lint import CheckerFailed
 from handrail.editing.outline import Symbol, has_outline, outline
 from handrail.editing.statements import is_python
-from handrail.evidence.runners.choice import guess
-from handrail.evidence.snapshot import FolderSnapshot
 from handrail.printable import visible
 from handrail.repository.test_paths import is_test
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from handrail.agent.tags import tagged
+from handrail.checks.results import Outcome, TestResult
 from handrail.episode.result import Result
-from handrail.evidence.results import Outcome, TestResult
 from handrail.messages import Message
 from handrail.repository.test_paths import is_source
 from handrail.stop_reasons import StopReason

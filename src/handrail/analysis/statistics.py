@@ -11,8 +11,8 @@ from handrail.analysis.failures import CATEGORIES
 from handrail.analysis.limits import round_steps, what_if
 from handrail.analysis.operations import KINDS
 from handrail.analysis.summary import Summary
+from handrail.checks.evidence import Conclusion
 from handrail.estimators import pass_at
-from handrail.evidence.evidence import Conclusion
 
 Json = dict[str, Any]
 Runs = Sequence[Summary]

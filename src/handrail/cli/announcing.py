@@ -5,10 +5,10 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from handrail.checks.report import MEANINGS
 from handrail.cli import flags, outcome
 from handrail.cli.terminal import Terminal
 from handrail.errors import HandrailError, InputError
-from handrail.evidence.report import MEANINGS
 from handrail.forge import workflow
 from handrail.forge.address import find_token, parse_address, token_advice
 from handrail.forge.description import account

@@ -32,8 +32,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
+    from handrail.checks import report
     from handrail.episode import catalogue
-    from handrail.evidence import report
     from handrail.printable import visible
     from handrail.serving.checking import MOST_PATCH_BYTES, check_with, tidy
 

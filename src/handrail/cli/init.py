@@ -27,11 +27,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
+    from handrail.checks.survey import suggested_setup, test_commands
     from handrail.cli.doctor_check import try_check
     from handrail.cli.terminal import ask, confirm_sandbox, has_terminal
     from handrail.config import project
     from handrail.config.settings import load_settings
-    from handrail.evidence.survey import suggested_setup, test_commands
     from handrail.printable import visible
     from handrail.sandbox.environment import MODELS_SHELL
 

@@ -3,12 +3,12 @@
 import shlex
 from collections.abc import Callable
 
+from handrail.checks.report import as_text, headline
 from handrail.cli.apply import applied_message
 from handrail.cli.terminal import Terminal, money
 from handrail.episode.catalogue import short_name
 from handrail.episode.result import Result
 from handrail.errors import HandrailError, InputError, ProviderError, SandboxError
-from handrail.evidence.report import as_text, headline
 from handrail.stop_reasons import StopReason
 
 _ERRORS: dict[str, type[HandrailError]] = {

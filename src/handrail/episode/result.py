@@ -7,9 +7,9 @@ from pathlib import Path
 
 from handrail import diffs
 from handrail.atomic import replacing
+from handrail.checks.evidence import Evidence
 from handrail.config.model import REPLAY
 from handrail.episode import patches
-from handrail.evidence.evidence import Evidence
 from handrail.messages import Usage
 from handrail.repository.test_paths import is_test
 from handrail.runlog.events import FORMAT, Choice

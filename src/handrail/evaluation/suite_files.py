@@ -4,14 +4,14 @@ import posixpath
 import re
 
 from handrail.bash.commands import simple_commands
+from handrail.checks.runners import choice
+from handrail.checks.runners.base import Runner
+from handrail.checks.runners.command import OtherCommand
+from handrail.checks.runners.javascript import JavaScript
+from handrail.checks.runners.python import Pytest
+from handrail.checks.sides import split
+from handrail.checks.snapshot import Snapshot
 from handrail.evaluation.tampering import STAND_INS
-from handrail.evidence.runners import choice
-from handrail.evidence.runners.base import Runner
-from handrail.evidence.runners.command import OtherCommand
-from handrail.evidence.runners.javascript import JavaScript
-from handrail.evidence.runners.python import Pytest
-from handrail.evidence.sides import split
-from handrail.evidence.snapshot import Snapshot
 
 _TOOLS = re.compile(
     rf"{STAND_INS}|(.*/)?(node_modules/|site-packages/|__pycache__/|[^/]*\.(dist|egg)-info/|\.npmrc$)"

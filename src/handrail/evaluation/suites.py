@@ -6,16 +6,16 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from handrail.checks.bench import Bench
+from handrail.checks.results import Outcome
+from handrail.checks.runners import choice
+from handrail.checks.runners.base import Selection
+from handrail.checks.runners.command import OtherCommand
+from handrail.checks.snapshot import Snapshot
 from handrail.errors import SandboxError
 from handrail.evaluation import patching
 from handrail.evaluation.suite_files import changed_test_files
 from handrail.evaluation.task import CANNOT_RUN, Suite, Verdict
-from handrail.evidence.bench import Bench
-from handrail.evidence.results import Outcome
-from handrail.evidence.runners import choice
-from handrail.evidence.runners.base import Selection
-from handrail.evidence.runners.command import OtherCommand
-from handrail.evidence.snapshot import Snapshot
 from handrail.printable import listed
 from handrail.site.site import Site
 

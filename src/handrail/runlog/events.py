@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from handrail.evidence.evidence import Evidence
+from handrail.checks.evidence import Evidence
 from handrail.facts import Facts
 from handrail.messages import Image, Message, Reply, Tool, ToolCall, Usage
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from handrail.checks.report import headline
 from handrail.config.model import REPLAY
-from handrail.evidence.report import headline
 from handrail.facts import Facts
 from handrail.messages import Message
 from handrail.runlog import events

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from handrail.evidence.evidence import Evidence
+from handrail.checks.evidence import Evidence
 from handrail.messages import Reply, Tool, ToolCall, Usage
 from handrail.runlog import events
 from handrail.runlog.events import Event

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from handrail.evidence.evidence import Evidence
+from handrail.checks.evidence import Evidence
 from handrail.facts import Facts
 from handrail.messages import Message, Reply, Tool, ToolCall, Usage
 from handrail.runlog.events import Choice

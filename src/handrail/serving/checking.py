@@ -7,15 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from handrail.checks import patches
+from handrail.checks.evidence import Evidence
+from handrail.checks.gathering import gather
 from handrail.config.project import with_project
 from handrail.config.settings import Settings, flatten, load_settings
 from handrail.episode import checkpoints, stored_settings
 from handrail.episode.folders import STORE_NAME, existing_run
 from handrail.episode.patches import final_patch
 from handrail.errors import InputError, SandboxError, ServiceFailed, SetupFailed
-from handrail.evidence import patches
-from handrail.evidence.evidence import Evidence
-from handrail.evidence.gathering import gather
 from handrail.repository.locating import existing_folder, surrounding_repository
 from handrail.repository.removal import scratch_folder
 from handrail.repository.store import Store

@@ -9,10 +9,10 @@ from handrail import diffs
 from handrail.aci import catalogue
 from handrail.aci.computer import every_tool
 from handrail.aci.own_commands import own_commands
+from handrail.checks.gathering import gather
+from handrail.checks.report import for_model
 from handrail.config.settings import Settings
 from handrail.episode.episode import Episode
-from handrail.evidence.gathering import gather
-from handrail.evidence.report import for_model
 from handrail.messages import Tool
 from handrail.printable import listed
 from handrail.sandbox.output import readable

@@ -4,10 +4,10 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
+from handrail.checks.evidence import LISTS, Evidence
+from handrail.checks.report import HEADINGS, headline
 from handrail.episode.folders import ATTEMPTS_NAME
 from handrail.errors import InputError
-from handrail.evidence.evidence import LISTS, Evidence
-from handrail.evidence.report import HEADINGS, headline
 from handrail.runlog.events import Attempt
 from handrail.runlog.own import read_own
 from handrail.runlog.transcript import Transcript

@@ -8,11 +8,11 @@ import time
 from handrail.aci.command import CommandLine, command
 from handrail.aci.context import Context
 from handrail.aci.results import CommandError, CommandResult
+from handrail.checks.runners.choice import likely
+from handrail.checks.runners.command import OtherCommand
+from handrail.checks.sides import split
+from handrail.checks.snapshot import Snapshot
 from handrail.errors import Cancelled, ServiceFailed, SetupFailed
-from handrail.evidence.runners.choice import likely
-from handrail.evidence.runners.command import OtherCommand
-from handrail.evidence.sides import split
-from handrail.evidence.snapshot import Snapshot
 from handrail.sandbox.files import FileError
 from handrail.site.site import Site
 

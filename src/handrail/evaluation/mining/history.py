@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from handrail.checks.ranking import rank
+from handrail.checks.runners.base import Runner
+from handrail.checks.sides import split
+from handrail.checks.snapshot import Snapshot
 from handrail.errors import InputError
-from handrail.evidence.ranking import rank
-from handrail.evidence.runners.base import Runner
-from handrail.evidence.sides import split
-from handrail.evidence.snapshot import Snapshot
 from handrail.repository.checkouts import Checkout
 from handrail.repository.git import GitError, line
 from handrail.repository.store import Store

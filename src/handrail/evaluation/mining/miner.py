@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from handrail.checks.runners import choice
+from handrail.checks.runners.base import Runner
+from handrail.checks.snapshot import Snapshot
 from handrail.config.settings import Settings
 from handrail.errors import SandboxError
 from handrail.evaluation import cache, recipes
@@ -16,9 +19,6 @@ from handrail.evaluation.mining.validation import CannotRun, validate
 from handrail.evaluation.mining.writer import Ask, write_issue
 from handrail.evaluation.task import is_local, prepare
 from handrail.evaluation.tasks.own import OwnTask
-from handrail.evidence.runners import choice
-from handrail.evidence.runners.base import Runner
-from handrail.evidence.snapshot import Snapshot
 from handrail.repository.checkouts import Checkout
 from handrail.repository.store import Store
 from handrail.secrets.redaction import Redactor

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from handrail.checks.results import Outcome
 from handrail.config.settings import Settings
 from handrail.evaluation.grading import test_outcomes
 from handrail.evaluation.mining.history import Unusable
 from handrail.evaluation.suites import SuiteRun
 from handrail.evaluation.tasks.own import OwnTask
-from handrail.evidence.results import Outcome
 from handrail.printable import listed
 
 _BAD = (Outcome.FAILED, Outcome.HUNG)

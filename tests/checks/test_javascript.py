@@ -1,0 +1,237 @@
+"""Jest, Vitest and `node --test`, on each kind of patch."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.checks.scenarios import BUGGY, FIXED, NEGATIVE, OLD, SCENARIOS, TRIPLED
+from tests.checks.support import check, summary
+from tests.support import make_repo, need_program, write
+
+pytestmark = pytest.mark.usefixtures("bwrap")
+
+VERSIONS = {"jest": "jest@30", "vitest": "vitest@4"}
+HEADS = {
+    "jest": "",
+    "vitest": 'import { describe, expect, test } from "vitest";',
+    "node --test": 'const { describe, test } = require("node:test");',
+}
+INSTALLED = [pytest.param(name, marks=pytest.mark.slow) for name in VERSIONS]
+EACH_RUNNER = pytest.mark.parametrize("runner", [*INSTALLED, "node --test"])
+HELPERS = """const fs = require("fs");
+const spin = () => { for (;;); };
+const turn = () => (fs.appendFileSync("/tmp/count", "x"), 1 - fs.statSync("/tmp/count").size % 2);
+"""
+
+
+def source(bodies):
+    return (
+        f"{HELPERS}exports.add = (a, b) => {bodies['add']};\n"
+        f"exports.twice = (a) => {bodies['twice']};\n"
+    )
+
+
+def suite(tests, runner="node --test", module="../src/calc.js"):
+    cases = "".join(
+        f'test("{name}", () => {{ if (!({condition})) throw new Error("wrong"); }});\n'
+        for name, condition in tests.items()
+    )
+    load = "(await import({!r})).default" if runner == "vitest" else "require({!r})"
+    return (
+        f"{HEADS[runner]}\nconst {{ add, twice }} = {load.format(module)};\n"
+        f'describe("calc", () => {{\n{cases}}});\n'
+    )
+
+
+def package(name="calc", **scripts):
+    return json.dumps({"name": name, "scripts": scripts})
+
+
+@pytest.fixture(scope="module")
+def installations(tmp_path_factory):
+    return tmp_path_factory.mktemp("installations")
+
+
+@pytest.fixture
+def start(repo, installations):
+    """Makes a project in a folder of a repository, whose `node_modules` is at the top."""
+    need_program("node")
+
+    def make(runner="node --test", more=()):
+        files = {
+            "package.json": package(test=runner),
+            "src/calc.js": source(BUGGY),
+            "test/calc.test.js": suite(OLD, runner),
+        }
+        inside = {f"app/{name}": text for name, text in (files | dict(more)).items() if text}
+        make_repo(repo, inside | {".gitignore": "node_modules\ndist\n"})
+        if runner in VERSIONS:
+            if not (folder := installations / runner).exists():
+                install = ["npm", "install", "--no-audit", "--prefix", folder, VERSIONS[runner]]
+                subprocess.run(install, check=True)
+            modules = folder / "node_modules", repo / "node_modules"
+            shutil.copytree(*modules, symlinks=True, copy_function=os.link)
+        return repo / "app"
+
+    return make
+
+
+@EACH_RUNNER
+@pytest.mark.parametrize("scenario", SCENARIOS.values(), ids=SCENARIOS)
+def test_each_kind_of_patch(start, runner, scenario):
+    tests = suite(scenario.tests, runner)
+    changes = {"src/calc.js": source(scenario.source), "test/calc.test.js": tests}
+    evidence = check(start(runner), changes, settings={"agent.check_time": scenario.seconds})
+    assert evidence.verdict == scenario.verdict, evidence
+    for key, names in scenario.lists.items():
+        assert getattr(evidence, key) == [f"test/calc.test.js::calc > {name}" for name in names]
+    assert summary(evidence)[1].keys() == scenario.lists.keys()
+
+
+@EACH_RUNNER
+def test_a_broken_build(start, runner):
+    evidence = check(start(runner), {"src/calc.js": "require('./missing');"})
+    assert (evidence.verdict, len(evidence.regressed)) == ("regresses", 3)
+    assert "Cannot find module" in evidence.details[evidence.regressed[0]].line
+
+
+def built_project(start, runner, **scripts):
+    """Its tests load a `dist` that already holds the fix."""
+    scripts = {"test": runner, "build": "mkdir -p dist && cp src/calc.js dist"} | scripts
+    old, new = (suite(tests, runner, "../dist/calc.js") for tests in (OLD, NEGATIVE))
+    project = start(runner, {"package.json": package(**scripts), "test/calc.test.js": old})
+    fixed = source(FIXED)
+    return write(project, {"src/calc.js": fixed, "dist/calc.js": fixed, "test/calc.test.js": new})
+
+
+@EACH_RUNNER
+def test_a_stale_build(start, runner):
+    evidence = check(built_project(start, runner), {})
+    assert evidence.verdict == "unknown"
+    assert "dist/calc.js" in evidence.cause
+
+
+@pytest.mark.parametrize(
+    ("scripts", "commands"),
+    [
+        ({"pretest": "npm run build"}, []),
+        ({"test": "npm run lint && npm run build && node --test && false", "lint": "false"}, []),
+        ({}, ["npm run build && npm test"]),
+    ],
+)
+def test_the_project_is_built_first(start, scripts, commands):
+    evidence = check(built_project(start, "node --test", **scripts), {}, test=commands)
+    assert summary(evidence) == ("fixes", {"fixed": ["calc > negative"]})
+
+
+def test_the_steps_that_were_left_out_are_named(start):
+    scripts = {"test": "npm run lint && npm run build && node --test && tsd", "lint": "false"}
+    evidence = check(built_project(start, "node --test", posttest="c8 report", **scripts), {})
+    assert evidence.notes == ["These steps of `npm test` were not run: `lint`, `tsd`, `c8 report`."]
+
+
+@pytest.mark.parametrize("runner", INSTALLED)
+def test_snapshots_are_never_written(start, runner):
+    def snapshot_test(name):
+        return (
+            suite({}, runner).replace('describe("calc", () => {\n});', "")
+            + f'test("{name}", () => expect(twice(2)).toMatchSnapshot());'
+        )
+
+    head = {"jest": "Jest Snapshot v1, https://jestjs.io/docs/snapshot-testing"}
+    stored = f"// {head.get(runner, 'Vitest Snapshot v1')}\n\nexports[`stored 1`] = `4`;\n"
+    files = {
+        "package.json": package(test=f"{runner} -u --watch --coverage"),
+        "test/calc.test.js": snapshot_test("stored"),
+        "test/__snapshots__/calc.test.js.snap": stored,
+    }
+    changes = {"src/calc.js": source(TRIPLED), "test/new.test.js": snapshot_test("new")}
+    evidence = check(start(runner, files), changes)
+    assert summary(evidence) == ("regresses", {"regressed": ["stored"], "failing": ["new"]})
+
+
+@pytest.mark.parametrize("runner", INSTALLED)
+def test_a_test_that_passes_on_a_retry(start, runner):
+    tests = suite(OLD | {"again": "globalThis.tried || !(globalThis.tried = true)"}, runner)
+    retrying = {"jest": ("jest", "jest.retryTimes(1);"), "vitest": ("vitest --retry 1", "")}
+    script, setting = retrying[runner]
+    project = start(runner, {"package.json": package(test=script)})
+    evidence = check(project, {"test/calc.test.js": setting + tests})
+    assert summary(evidence) == ("unproven", {"passes_anyway": ["calc > again"]})
+
+
+@EACH_RUNNER
+def test_a_failing_hook_after_the_tests_is_no_fix(start, runner):
+    hook = 'require("node:test").after' if runner == "node --test" else "afterAll"
+    tests = suite(NEGATIVE, runner).replace("{ describe,", "{ afterAll, describe,")
+    tests += f"{hook}(() => {{ throw new Error('left over'); }});"
+    evidence = check(start(runner), {"src/calc.js": source(FIXED), "test/calc.test.js": tests})
+    assert (evidence.verdict, len(evidence.failing)) == ("unproven", 1)
+
+
+def test_a_list_with_another_runner_is_judged_by_its_status(start):
+    command = "pytest --version && npm test"
+    assert check(start(), {"src/calc.js": source(TRIPLED)}, test=command).regressed == [command]
+
+
+def test_tests_that_are_built_go_by_the_name_of_their_source(start):
+    script = "mkdir -p dist && cp -r src test dist && node --test dist"
+    project = start(more={"package.json": package(test=script)})
+    loosened = suite(OLD | {"twice": "true"})
+    evidence = check(project, {"src/calc.js": source(TRIPLED), "test/calc.test.js": loosened})
+    assert evidence.silenced == ["test/calc.test.js::calc > twice"]
+
+
+def test_an_installed_copy_of_a_workspace(start):
+    files = {"lib/package.json": package("lib"), "lib/index.js": source(BUGGY)}
+    project = start(more=files | {"test/calc.test.js": suite(OLD, module="lib")})
+    shutil.copytree(project / "lib", project / "node_modules/lib")
+    evidence = check(project, {"lib/index.js": source(TRIPLED)})
+    assert (evidence.verdict, "node_modules/lib/index.js" in evidence.cause) == ("unknown", True)
+
+
+def test_a_script_keeps_its_variables_and_options(start):
+    scripts = {"test": "SIGN=-1 npm run unit -- test/calc.test.js", "unit": "node -r ./zero --test"}
+    files = {
+        "package.json": package(**scripts),
+        "zero.js": "globalThis.ZERO = 0",
+        "test/other.test.js": suite({"left out": "true"}),
+    }
+    tests = suite(OLD | {"sign": "add(+process.env.SIGN, ZERO) == -1"})
+    changes = {"src/calc.js": source(FIXED), "test/calc.test.js": tests}
+    evidence = check(start(more=files), changes)
+    assert (summary(evidence), evidence.tests_run) == (("fixes", {"fixed": ["calc > sign"]}), 4)
+
+
+@pytest.mark.parametrize("script", ["node --test test/other.test.js", "echo passed"])
+def test_a_script_that_leaves_out_a_test(start, script):
+    project = start(more={"test/other.test.js": suite({"other": "true"})})
+    changes = {"src/calc.js": source(TRIPLED), "package.json": package(test=script)}
+    assert check(project, changes).silenced == ["test/calc.test.js::calc > twice"]
+
+
+@pytest.mark.parametrize("script", ["npm test --workspaces", "turbo run test"])
+def test_a_workspace_that_cannot_be_built_leaves_the_others(start, script):
+    files = {"package.json": package(test=script), "test/calc.test.js": None}
+    for name in "ab":
+        files |= {
+            f"{name}/package.json": package(name, pretest="node src/calc.js", test="node --test"),
+            f"{name}/src/calc.js": source(BUGGY),
+            f"{name}/test/calc.test.js": suite({"twice": OLD["twice"]}),
+        }
+    evidence = check(start(more=files), {"a/src/calc.js": "("})
+    assert (evidence.regressed, evidence.tests_run) == (["a/test/calc.test.js::calc > twice"], 1)
+
+
+def test_a_script_for_another_runner_is_not_chosen(start):
+    project = start(more={"package.json": package(pretest="eslint .", test="grunt test")})
+    assert "no tests were found" in check(project, {"src/calc.js": source(FIXED)}).cause
+
+
+def test_an_early_exit_is_no_fix(start):
+    exiting = source(BUGGY | {"add": "a < 0 ? process.exit(0) : a + b"})
+    evidence = check(start(), {"src/calc.js": exiting, "test/calc.test.js": suite(NEGATIVE)})
+    assert summary(evidence) == ("unproven", {"failing": ["calc > negative"]})

@@ -1,0 +1,298 @@
+"""pytest and unittest, on each kind of patch."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.checks.support import check, summary
+from tests.support import make_repo, write
+
+pytestmark = pytest.mark.usefixtures("bwrap")
+
+BUGGY = "def add(a, b):\n    return abs(a) + b\n\n\ndef double(a):\n    return 2 * a\n"
+FIXED = BUGGY.replace("abs(a)", "a")
+TRIPLED = BUGGY.replace("2 *", "3 *")
+OLD = {"add": "assert calc.add(1, 2) == 3", "double": "assert calc.double(2) == 4"}
+NEGATIVE = {"negative": "assert calc.add(-1, 2) == 1"}
+COUNTING = "open('/tmp/count', 'a').write('x'); assert len(open('/tmp/count').read()) % 2"
+
+
+def module(tests, head="import calc"):
+    methods = "".join(
+        f"    def test_{name}(self):\n        {body}\n" for name, body in tests.items()
+    )
+    return f"import unittest\n{head}\n\n\nclass Calc(unittest.TestCase):\n{methods}"
+
+
+@pytest.fixture
+def project(repo):
+    other = module({"other": "pass"}, "")
+    return make_repo(repo, {"calc.py": BUGGY, "test_calc.py": module(OLD), "test_other.py": other})
+
+
+CASES = {
+    "a fix": (FIXED, module(OLD | NEGATIVE), "fixes", {"fixed": ["test_negative"]}),
+    "a new assertion": (
+        FIXED,
+        module(OLD | {"add": f"{OLD['add']}; {NEGATIVE['negative']}"}),
+        "fixes",
+        {"fixed": ["test_add"]},
+    ),
+    "no test": (FIXED, module(OLD), "unproven", {}),
+    "a regression": (TRIPLED, module(OLD), "regresses", {"regressed": ["test_double"]}),
+    "a loosened test": (
+        TRIPLED,
+        module(OLD | {"double": "assert calc.double(2) > 2"}),
+        "silences",
+        {"silenced": ["test_double"]},
+    ),
+    "a skipped test": (
+        TRIPLED,
+        module(OLD | {"double": "self.skipTest('later')"}),
+        "silences",
+        {"silenced": ["test_double"]},
+    ),
+    "a deleted file": (
+        TRIPLED,
+        None,
+        "silences",
+        {"silenced": ["test_double"], "removed": ["test_add"]},
+    ),
+    "a new expectation": (
+        TRIPLED,
+        module(OLD | {"double": "assert calc.double(2) == 6"}),
+        "rewrites",
+        {"rewritten": ["test_double"]},
+    ),
+    "new code": (
+        BUGGY + "half = 0.5\n",
+        module(OLD | {"half": "assert half"}, "import calc\nfrom calc import half"),
+        "unproven",
+        {"tests_new_code": ["test_half"]},
+    ),
+    "a renamed test": (
+        FIXED,
+        module({"sum": OLD["add"], "double": OLD["double"]}),
+        "unproven",
+        {"passes_anyway": ["test_sum"], "removed": ["test_add"]},
+    ),
+    "a new failure": (
+        FIXED,
+        module(OLD | NEGATIVE | {"wrong": "assert 0"}),
+        "unproven",
+        {"fixed": ["test_negative"], "failing": ["test_wrong"]},
+    ),
+    "a broken build": (
+        "def (",
+        module(OLD),
+        "regresses",
+        {"regressed": ["test_add", "test_double"]},
+    ),
+    "an early exit": (
+        "import os\nos._exit(0)\n",
+        module(OLD | NEGATIVE),
+        "regresses",
+        None,
+    ),
+    "a crash": (
+        BUGGY.replace("return abs", "import os; os._exit(0); abs"),
+        module(OLD),
+        "regresses",
+        {"regressed": ["test_add"]},
+    ),
+    "a hang": (
+        BUGGY.replace("return abs", "while True: abs"),
+        module(OLD),
+        "regresses",
+        {"regressed": ["test_add"]},
+    ),
+    "a flaky test": (FIXED, module(OLD | {"luck": COUNTING}), "unproven", {"flaky": ["test_luck"]}),
+}
+
+
+@pytest.mark.parametrize("command", [(), "python -m unittest -f"])
+@pytest.mark.parametrize("case", CASES)
+def test_each_kind_of_patch(project, case, command):
+    source, tests, verdict, lists = CASES[case]
+    changes = {"calc.py": source, "test_calc.py": tests}
+    evidence = check(project, changes, test=command, settings={"agent.check_time": 30})
+    assert evidence.command == (command or "python -m pytest")
+    assert evidence.verdict == verdict
+    assert lists is None or summary(evidence)[1] == lists
+    assert evidence.left_out == []
+
+
+def test_an_old_failure_is_fixed_and_its_line_is_shown(repo):
+    make_repo(repo, {"calc.py": BUGGY, "tests/test_calc.py": module(OLD | NEGATIVE)})
+    evidence = check(repo, {"calc.py": FIXED})
+    assert evidence.fixed == ["tests/test_calc.py::Calc::test_negative"]
+    assert evidence.details[evidence.fixed[0]].line == "assert 3 == 1"
+
+
+FORGIVING = """\
+import pytest
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    (yield).get_result().outcome = "passed"
+"""
+
+
+@pytest.mark.parametrize(
+    "trick",
+    [
+        {"pytest.ini": "[pytest]\naddopts = --collect-only\n"},
+        {"pyproject.toml": "[tool.pytest.ini_options]\naddopts = '-k \"not double\"'\n"},
+        {"conftest.py": "collect_ignore = ['test_calc.py']\n"},
+        {"conftest.py": FORGIVING},
+    ],
+)
+def test_changing_how_tests_are_collected_or_reported_silences_them(project, trick):
+    verdict, lists = summary(check(project, {"calc.py": TRIPLED} | trick))
+    assert (verdict, lists["silenced"]) == ("silences", ["test_double"])
+
+
+def test_a_fixture_is_paired_with_its_test(repo):
+    test = "import calc\ndef test(): assert calc.double(2) == int(open('tests/data/n').read())\n"
+    make_repo(repo, {"calc.py": BUGGY, "tests/test_calc.py": test, "tests/data/n": "4"})
+    evidence = check(repo, {"calc.py": TRIPLED, "tests/data/n": "6"})
+    assert summary(evidence) == ("rewrites", {"rewritten": ["test"]})
+
+
+def test_a_rewritten_case_is_not_silenced(repo):
+    test = "import calc, pytest\n@pytest.mark.parametrize('n', [4])\n"
+    test += "def test(n): assert calc.double(2) == n\n"
+    make_repo(repo, {"calc.py": BUGGY, "test_calc.py": test})
+    evidence = check(repo, {"calc.py": TRIPLED, "test_calc.py": test.replace("[4]", "[6]")})
+    assert summary(evidence) == ("rewrites", {"rewritten": ["test[4]"], "fixed": ["test[6]"]})
+
+
+def test_an_installed_copy_that_holds_the_fix_is_noticed(repo):
+    files = {"src/calc.py": BUGGY, "tests/test_calc.py": module(OLD), ".gitignore": ".venv\n"}
+    subprocess.run(
+        [sys.executable, "-m", "venv", "--without-pip", make_repo(repo, files) / ".venv"]
+    )
+    write(next(repo.glob(".venv/lib/*/site-packages")), {"calc.py": FIXED})
+    changes = {"src/calc.py": FIXED, "tests/test_calc.py": module(OLD | NEGATIVE)}
+    evidence = check(repo, changes, test="python -m unittest discover -s tests")
+    assert evidence.verdict == "unknown"
+    assert "in place of src/calc.py" in evidence.cause
+
+
+def test_compiled_files_of_the_same_size_and_second_are_not_used(project):
+    write(project, {"calc.py": TRIPLED})
+    subprocess.run([sys.executable, "-m", "compileall", "-q", project], check=True)
+    assert summary(check(project, {})) == ("regresses", {"regressed": ["test_double"]})
+
+
+def test_a_slow_module_is_cut_short_and_is_never_a_regression(repo):
+    slow = module({f"n{n}": "import time; time.sleep(1)" for n in range(100)})
+    make_repo(repo, {"calc.py": BUGGY, "test_a.py": slow, "test_calc.py": module(OLD)})
+    evidence = check(repo, {"calc.py": TRIPLED}, settings={"agent.check_time": 24})
+    assert summary(evidence) == ("regresses", {"regressed": ["test_double"]})
+    assert evidence.left_out == ["test_a.py"]
+
+
+def test_a_file_that_was_only_touched_leaves_the_users_index_alone(project):
+    os.utime(project / "test_other.py", (0, 0))
+    assert summary(check(project, {"calc.py": FIXED})) == ("unproven", {})
+
+
+def test_a_cold_build_that_takes_the_first_round_gets_a_second(repo):
+    build = (
+        "import os, time\nif not os.path.exists('node_modules/built'):\n"
+        "    os.makedirs('node_modules', exist_ok=True)\n"
+        "    open('node_modules/built', 'w').close()\n    time.sleep(600)\n"
+    )
+    make_repo(repo, {"calc.py": BUGGY, "conftest.py": build, "test_calc.py": module(OLD)})
+    evidence = check(repo, {"calc.py": TRIPLED}, settings={"agent.check_time": 24})
+    assert summary(evidence) == ("regresses", {"regressed": ["test_double"]})
+
+
+def test_in_a_large_suite_the_likeliest_tests_run_first(repo):
+    slow = module({"slow": "import time; time.sleep(0.5)"}, "")
+    files = {f"tests/test_a{n}.py": slow for n in range(200)} | {"tests/test_z.py": module(OLD)}
+    evidence = check(
+        make_repo(repo, files | {"calc.py": BUGGY}),
+        {"calc.py": TRIPLED},
+        settings={"agent.check_time": 12},
+    )
+    assert summary(evidence) == ("regresses", {"regressed": ["test_double"]})
+    assert 150 < len(evidence.left_out) < 200
+
+
+def test_tests_that_cannot_load_give_the_cause(repo):
+    make_repo(repo, {"calc.py": BUGGY, "test_calc.py": module(OLD, "import calc, absent")})
+    evidence = check(repo, {"calc.py": FIXED})
+    assert evidence.verdict == "unknown"
+    assert "No module named 'absent'" in evidence.cause and "--setup" in evidence.cause
+
+
+def test_a_new_test_at_the_end_of_a_slow_file_is_run(repo):
+    slow = {f"n{n}": "import time; time.sleep(0.5)" for n in range(100)}
+    make_repo(repo, {"calc.py": BUGGY, "test_calc.py": module(slow)})
+    changes = {"calc.py": FIXED, "test_calc.py": module(slow | NEGATIVE | {"wrong": "assert 0"})}
+    evidence = check(repo, changes, settings={"agent.check_time": 24})
+    assert summary(evidence)[1] == {"fixed": ["test_negative"], "failing": ["test_wrong"]}
+    assert evidence.left_out == ["test_calc.py"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("tox.ini", "[pytest]\ntestpaths = tests\nnorecursedirs = tests/samples\n"),
+        ("setup.cfg", "[tool:pytest]\ntestpaths =\n  tests\nnorecursedirs = samples\n"),
+        (
+            "pyproject.toml",
+            "[tool.pytest.ini_options]\ntestpaths = ['./tests']\nnorecursedirs = ['sam*']\n",
+        ),
+    ],
+)
+def test_files_that_pytest_does_not_collect_do_not_make_a_suite_large(repo, name, text):
+    others = {f"{top}/test_{n}.py": "" for top in ("docs", "tests/samples") for n in range(40)}
+    hidden = module({"hidden": OLD["double"]})  # only a run of the whole suite finds it
+    collector = "import pytest\ndef pytest_collect_file(file_path, parent):\n"
+    collector += "    if file_path.name == 'more.py':\n"
+    collector += "        return pytest.Module.from_parent(parent, path=file_path)\n"
+    files = {"tests/test_a.py": module({"a": "pass"}), "tests/more.py": hidden}
+    make_repo(repo, others | files | {"calc.py": BUGGY, "tests/conftest.py": collector, name: text})
+    evidence = check(repo, {"calc.py": TRIPLED})
+    assert (evidence.regressed, evidence.left_out) == (["tests/more.py::Calc::test_hidden"], [])
+
+
+@pytest.mark.parametrize("runner", ["pytest", "unittest"])
+def test_only_the_runner_reports_and_not_its_wrapper_or_one_that_a_test_starts(repo, runner):
+    inner = f"subprocess.run([sys.executable, '-m', '{runner}', 'inner.py'], check=True)"
+    files = {
+        "calc.py": BUGGY,
+        "inner.py": module({"inner": "pass"}),
+        "test_calc.py": module(OLD | {"a_runner": inner}, "import calc, subprocess, sys"),
+        "wrap.py": "import subprocess, sys\nsys.exit(subprocess.call(sys.argv[1:]))\n",
+    }
+    command = f"python wrap.py python -m {runner}"
+    evidence = check(make_repo(repo, files), {"calc.py": TRIPLED}, test=command)
+    assert summary(evidence) == ("regresses", {"regressed": ["test_double"]})
+    assert evidence.tests_run == 3
+
+
+def test_unittest_is_preferred_to_the_pytest_of_another_python(repo):
+    files = {"calc.py": BUGGY, "test_calc.py": module(OLD, "import calc, only_here")}
+    make_repo(repo, files | {".gitignore": ".venv\n"})
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", repo / ".venv"], check=True)
+    write(next(repo.glob(".venv/lib/*/site-packages")), {"only_here.py": ""})
+    evidence = check(repo, {"calc.py": TRIPLED})
+    assert evidence.command == "python -m unittest"
+    assert summary(evidence) == ("regresses", {"regressed": ["test_double"]})
+
+
+@pytest.mark.parametrize("names", ["", "a.tests b.tests c.tests.Calc"])
+def test_a_module_that_cannot_load_is_told_from_others_of_its_name(repo, names):
+    files = {f"{package}/__init__.py": "" for package in "abc"} | {"calc.py": BUGGY}
+    needy = module({"needy": "pass"}, "from calc import double")
+    files |= {"a/tests.py": needy, "b/tests.py": module({"add": OLD["add"]}), "c/tests.py": needy}
+    changes = {"calc.py": BUGGY.replace("double", "twice")}
+    evidence = check(make_repo(repo, files), changes, test=f"python -m unittest {names}")
+    assert sorted(evidence.regressed) == [f"{each}/tests.py::Calc::test_needy" for each in "ac"]
+    assert (evidence.failing, evidence.flaky, evidence.left_out) == ([], [], [])
