@@ -35,6 +35,8 @@ def fates(committed, theirs, result, history=()):
         ("a|one|two|b", "a|uno|dos|b", "a|one|other|b", [WIPED]),
         ("a|b|c|d|e", "a|mine|b|c|d|also|e", "a|mine|b|c|d|e", [KEPT, WIPED]),
         ("a|b|c|d", "b|c|d|a", "a|b|c|d|e|f", [WIPED, EDITED]),
+        ("a|padding = 25", "a|padding = 31", "a|pad = 25", [WIPED]),
+        ("a|padding = 25", "a|padding = 31", "a|pad = 31", [EDITED]),
         ("a|old|b", "a|mine|b", "a|third|b", [EDITED]),
         ("a|b", "a|mine = 1|b", "a|mine = 2|b", [EDITED]),
         ("a|b", "a|mine|b", "a|quite another line|b", [EDITED]),

@@ -43,6 +43,16 @@ FORMS = {
     "book.ipynb": '{{"source": ["password = \\"{}\\"\\n"]}}\n',
     "app.xml": "<db><dbPassword>{}</dbPassword></db>\n",
     "web.config": '<add key="SmtpPassword" value="{}" />\n',
+    "notes.md": "**Password:** {}\n",
+    "prose.md": "The staging password is {}.\n",
+    "typed.ts": "const apiKey: string =\n  '{}';\n",
+    "main.rs": 'let password = String::from("{}");\n',
+    "Db.java": 'ds.setPassword("{}");\n',
+    "session.js": "app.use(session({{secret: ['{}']}}))\n",
+    "postman.json": '{{"values":[{{"key":"api_token","value":"{}"}}]}}',
+    "default.sh": "DB_PASSWORD=${{DB_PASSWORD:-{}}}\n",
+    "redis.conf": "requirepass {}\n",
+    "users.csv": "user,password\nguest,\nadmin,{}\n",
     "notes": "staging\npassword: {}\n",
     "out.log": "GET /a?user=me&access_token={}&b=1\n",
     "odbc.ini": "Server=db;Uid=me;Pwd={};Encrypt=yes\n",
@@ -78,6 +88,13 @@ def test_a_value_under_a_telling_name_is_learned_from_any_file(checkout, monkeyp
     write(checkout, {name: form.format(values[name]) for name, form in FORMS.items()})
     redact = redactor_of(checkout)
     assert [name for name, value in values.items() if redact(f"({value})") != f"({MARK})"] == []
+
+
+def test_no_action_runs_if_the_search_has_failed(checkout, bwrap, tmp_path, monkeypatch):
+    write(tmp_path / "bin", {"rg": "#!/bin/sh\nexit 3\n"}).joinpath("rg").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    with handrail.Workspace(checkout) as ws, pytest.raises(handrail.SandboxError, match="search"):
+        ws.run("cat app.ini")
 
 
 def test_a_file_in_utf_16_is_read(checkout):

@@ -83,6 +83,8 @@ class Work:
         if missing == theirs.total():
             if dropped and 2 * _common(dropped, near.added) >= dropped.total():
                 return Fate.WIPED, None
+            if near.puts_words_back(_words(old.elements()), _words(new.elements())):
+                return Fate.WIPED, None
             # The lines that came only make up for the neighbours that went.
             is_deleted = near.added_count <= near.removed_count - len(hunk.new)
             if theirs and is_deleted and not near.has_kept_a_word(new):
@@ -154,6 +156,17 @@ class _Edit(NamedTuple):
         start = new.start - max(0, old.start - lines.start)
         stop = new.stop + max(0, lines.stop - old.stop)
         return start, stop
+
+    def puts_words_back(self, old: Counter[bytes], new: Counter[bytes]) -> bool:
+        """Whether the user's words give way to the old ones, whatever else the lines gain."""
+
+        def gain(word: bytes) -> int:
+            return self.added_words[word] - self.removed_words[word]
+
+        theirs = new - old
+        dropped = old - new
+        are_gone = all(gain(word) <= -count for word, count in theirs.items())
+        return bool(dropped) and are_gone and all(gain(w) >= n for w, n in dropped.items())
 
     def has_kept_a_word(self, lines: Counter[bytes]) -> bool:
         """Whether the added lines hold a word of these, which no other removed line explains."""

@@ -1,5 +1,8 @@
 """Finds the values that stand under a telling name, in a text of any language or format."""
 
+import contextlib
+import csv
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -50,7 +53,7 @@ _SIGN_OF_CODE = re.compile(
 )
 # Under these names even a plain word is a credential. Code calls many other things a key or token.
 _SURE_NAME = re.compile(
-    r"(?:PASSWORD|PASSWD|PASSPHRASE|SECRET|[A-Z]_(?:PASS|PWD?)|^PWD"
+    r"(?:PASSWORD|PASSWD|PASSPHRASE|SECRET|[A-Z]_(?:PASS|PWD?)|^PWD|REQUIREPASS"
     r"|(?:API|ACCESS|SECRET|PRIVATE|AUTH|APP|MASTER|SIGNING|ENCRYPTION|LICENSE)_?(?:KEY|TOKEN))"
     r"(?:_?\d+|_(?:BASE|PROD|PRODUCTION|STAGING|LIVE|DEV|TEST|OLD|NEW))?$"
 )
@@ -58,6 +61,9 @@ _EXPRESSION = re.compile(r"^[\w.$@:>-]*[(\[{]|^[$%@*&!][A-Za-z_]+$|^[A-Za-z_]\w*
 _TEMPLATE = re.compile(r"\$\{|\{\w*\}|\{\{|%\(|%[sd]\b|<[\w -]+>|\.\.\.|EXAMPLE|\[redacted|^--\w")
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SHORTEST = 4
+_NEAR = 160  # characters
+_MOST_ROWS = 1000
+_OPAQUE_WORD = re.compile(r"""(?<![\w+/.~@#!-])(["'`]?)([\w+~@#!-]{10,})(?![\w+/(~@#!-]|\.\w)""")
 
 
 def named_values(text: str, is_code: bool | None = None) -> Iterator[Secret]:
@@ -68,10 +74,14 @@ def named_values(text: str, is_code: bool | None = None) -> Iterator[Secret]:
     if is_code is None:
         is_code = bool(_SIGN_OF_CODE.search(text))
     for name, start, end in _telling_names(text):
+        values = []
         if match := _value_after(text, name, start, end):
-            for value in _readings(name, match, is_code):
-                if _is_credential(name, value, is_code):
-                    yield from if_secret(name, value)
+            readings = _readings(name, match, is_code)
+            values = [value for value in readings if _is_credential(name, value, is_code)]
+        if not values and is_sure_name(name):
+            values = _random_words_after(text, end, is_code)
+        for value in values:
+            yield from if_secret(name, value)
     for secret in [*in_urls(text), *map(Secret._make, _BEARER.findall(text))]:
         is_in_prose = secret.name in ("Bearer", "Basic") and is_wordy(secret.value)
         if not (is_in_prose or _TEMPLATE.search(secret.value)):
@@ -112,6 +122,31 @@ def _value_after(text: str, name: str, start: int, end: int) -> re.Match[str] | 
     if name.startswith("--") or is_set_apart or _BEFORE_SPACED_NAME.search(before):
         forms.append(_NEXT_WORD)
     return next(filter(None, (form.match(text, end) for form in forms)), None)
+
+
+def _random_words_after(text: str, end: int, is_code: bool) -> list[str]:
+    """Whatever the syntax, a random word soon after a password's name is taken for the password."""
+    near, _, rest = text[end : end + _NEAR].partition("\n")
+    if near.rstrip().endswith(("=", "(")):
+        near += rest.partition("\n")[0]
+    words = _OPAQUE_WORD.findall(near.replace(":-", ": "))  # a default in the shell
+    return [
+        word
+        for quote, word in words
+        if (quote or not is_code) and looks_random(word) and re.search(r"\d", word)
+    ][:1]
+
+
+def in_columns(text: str, delimiter: str) -> Iterator[Secret]:
+    """The values of a table's columns whose headings name a password."""
+    with contextlib.suppress(csv.Error):
+        rows = csv.reader(text.splitlines(), delimiter=delimiter)
+        headings = next(rows, [])
+        columns = [n for n, heading in enumerate(headings) if is_sure_name(heading.strip())]
+        for row in itertools.islice(rows, _MOST_ROWS) if columns else ():
+            for column in columns:
+                if column < len(row) and is_distinctive(row[column]):
+                    yield Secret(headings[column], row[column])
 
 
 def _readings(name: str, match: re.Match[str], is_code: bool) -> Iterator[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from handrail.errors import SandboxError
 from handrail.secrets.files import is_credentials_file, is_in_installed_package
-from handrail.secrets.named import TELLING_WORDS, is_sure_name, is_wordy, named_values
+from handrail.secrets.named import TELLING_WORDS, in_columns, is_sure_name, is_wordy, named_values
 from handrail.secrets.shapes import TOKEN_STARTS, private_key_lines
 from handrail.secrets.values import (
     Secret,
@@ -28,10 +28,15 @@ _CODE_SUFFIXES = tuple(
 # These patterns mean the same to both programs, and match wherever `named_values` could.
 _WORDS = (each(word) for word in TELLING_WORDS for each in (str.lower, str.title, str.upper))
 _NAME = f"({'|'.join(_WORDS)})([A-Z0-9_.-][A-Za-z0-9_.-]*)?"
+_SURE_WORD = (
+    "([Pp]ass(word|wd|phrase)|PASS|[Ss]ecret|SECRET|requirepass"
+    "|([Aa]pi|API)_?([Kk]ey|KEY|[Tt]oken|TOKEN))"
+)
 _QUOTE = "\\\\?[\"'`]"
 _OPERATOR = "(=|=>|:|:=|,|or|[|?]+| )"
 _ANYWHERE = [
     "://[^/ ]+@",
+    f"{_SURE_WORD}([^0-9]{{0,60}}[0-9]+[A-Za-z]+[0-9]|[^=(]{{0,30}}[=(][[:space:]]*$)",
     "(Bearer|Basic) [A-Za-z0-9+/._=~-]{8}",
     "PRIVATE KEY-----",
     f"({'|'.join(TOKEN_STARTS).replace('.', '[.]')})[A-Za-z0-9_-]{{8}}",
@@ -46,6 +51,7 @@ _IN_OTHER_TEXT = [
     f"{_NAME}({_QUOTE}[,)]|[[:blank:]]+({_QUOTE}|[^ ]+[[:space:]]*$))",
     f"(--[a-z0-9_-]*|(ENV|login [^ ]+) [A-Z0-9_]*){_NAME} ",
 ]
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _BEFORE = 200  # bytes that are read on each side of a place
 _AFTER = 4200
 _MOST_BYTES_READ_WHOLE = 1 << 20
@@ -92,6 +98,8 @@ def search(top: Path, names: Sequence[str]) -> Iterator[tuple[str, set[Secret]]]
             if is_in_installed_package(name):
                 found = {each for each in found if each.name.isupper() or _is_no_sample(each)}
             yield name, found
+        if delimiter := _DELIMITERS.get(name[-4:].lower()):
+            yield name, set(in_columns(as_text(read_start(top / name)), delimiter))
     for batch in _batches(names):
         code = [name for name in batch if name.endswith(_CODE_SUFFIXES)]
         others = [name for name in batch if not name.endswith(_CODE_SUFFIXES)]

@@ -62,6 +62,8 @@ class PrivateSecrets:
     def wait(self) -> None:
         """Wait a few seconds in all until only large files and many packages are left to search."""
         wait([self._search, self._mostly_searched], self._patience(), FIRST_COMPLETED)
+        if self._search.done():  # if it failed, nothing may be shown
+            self.finish()
 
     def _is_complete(self) -> bool:
         wait([self._search], self._patience())
