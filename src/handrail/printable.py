@@ -20,5 +20,10 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + more
 
 
+def first_rows(rows: Sequence[str], most: int) -> list[str]:
+    """The first rows of a list, and one that counts the rest."""
+    return [*rows[:most], f"and {len(rows) - most:,} more"] if len(rows) > most else list(rows)
+
+
 def _is_harmless(character: str) -> bool:
     return character.isprintable() or character in "\t\n" or unicodedata.category(character) == "Zs"

@@ -59,6 +59,5 @@ def test_search_file_defaults_to_the_open_file(workspace):
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
 def test_a_file_with_a_byte_order_mark_has_its_encoding_named(workspace, encoding):
     ws = workspace({"a b.txt": "\ufeffneedle\n".encode(encoding), "c.txt": "hay\n"})
-    for action in ("open 'a b.txt'", "search_file needle 'a b.txt'", "search_dir needle"):
+    for action in ("open 'a b.txt'", "search_file needle 'a b.txt'"):
         assert encoding[:6].upper() in ws.run(action).text
-    assert ws.run("search_dir thread").text.startswith("No matches")

@@ -185,3 +185,8 @@ def test_it_can_be_turned_off(workspace, preset, settings):
     ws = workspace(FILES, preset, **settings)
     action = "sed -i s/math.fsum/nope/ shop/cart.py; sed -i s/no/x/ notes.txt; echo done"
     assert ws.run(action).text == "done"
+
+
+def test_edits_at_both_ends_of_a_long_file_are_counted_as_git_counts_them(workspace):
+    ws = workspace({"long.txt": "".join(f"line {number}\n" for number in range(6000))})
+    assert "[Changed long.txt: +2 -2]" in ws.run("sed -i '1s/$/!/; $s/$/!/' long.txt").text

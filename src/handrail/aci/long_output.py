@@ -93,7 +93,8 @@ def _definitions(symbols: Sequence[Symbol], budget: int) -> str:
     rows = {}
     for symbol in sorted(symbols, key=lambda each: each.depth):
         row = f"{symbol.name} {symbol.first}-{symbol.last}"
-        if (budget := budget - len(row) - 2) < 0:
+        budget -= len(row) + 2
+        if budget < 0:
             break
         rows[symbol.first] = row
     more = [f"and {len(symbols) - len(rows)} more"] if len(rows) < len(symbols) else []

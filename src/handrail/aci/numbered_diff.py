@@ -1,13 +1,13 @@
 """A short diff whose lines carry their numbers, as in the viewer."""
 
 from dataclasses import dataclass
-from difflib import SequenceMatcher
+from itertools import zip_longest
 
-from handrail.editing.document import Document, changed_span
+from handrail.editing.document import Document
 from handrail.editing.marks import shown
+from handrail.repository.hunks import hunks
 
 _CONTEXT = 2
-_MOST_COMPARED = 5000  # lines. A larger change is shown as one replacement.
 
 
 @dataclass(frozen=True)
@@ -21,19 +21,21 @@ class Row:
 
 
 def diff_rows(before: Document, after: Document) -> list[Row]:
-    start, old_end, new_end = changed_span(before, after)
-    skipped = max(0, start - 1 - _CONTEXT)
-    old = before.lines[skipped : old_end + _CONTEXT]
-    new = after.lines[skipped : new_end + _CONTEXT]
-    groups = [[("replace", 0, len(old), 0, len(new))]]
-    if len(old) + len(new) <= 2 * _MOST_COMPARED:
-        groups = [
-            list(each) for each in SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)
-        ]
+    old = before.lines
+    new = after.lines
+    found = hunks(_as_bytes(old), _as_bytes(new))
     rows: list[Row] = []
-    for kind, old_from, old_to, new_from, new_to in (each for group in groups for each in group):
-        if kind != "equal":
-            rows += (Row("-", skipped + n + 1, old[n]) for n in range(old_from, old_to))
-        mark = " " if kind == "equal" else "+"
-        rows += (Row(mark, skipped + n + 1, new[n]) for n in range(new_from, new_to))
+    shown_until = 0  # in the new file
+    for hunk, following in zip_longest(found, found[1:]):
+        above = range(max(shown_until, hunk.new.start - _CONTEXT), hunk.new.start)
+        shown_until = min(hunk.new.stop + _CONTEXT, following.new.start if following else len(new))
+        rows += (Row(" ", n + 1, new[n]) for n in above)
+        rows += (Row("-", n + 1, old[n]) for n in hunk.old)
+        rows += (Row("+", n + 1, new[n]) for n in hunk.new)
+        rows += (Row(" ", n + 1, new[n]) for n in range(hunk.new.stop, shown_until))
     return rows
+
+
+def _as_bytes(lines: list[str]) -> bytes:
+    """With one kind of line end, so that a change of those alone is no change."""
+    return "".join(f"{line}\n" for line in lines).encode("utf-8", "surrogateescape")

@@ -9,6 +9,7 @@ from handrail.editing.edit import LineEdit
 from handrail.editing.outline import outline
 from handrail.editing.similarity import Match, align, indentation, is_code, lead, words
 from handrail.editing.statements import Module, Statement, is_python, parse
+from handrail.printable import listed
 from handrail.secrets.excerpts import excerpt
 
 _DEFINES = re.compile(r"\s*(async )?def ")
@@ -75,8 +76,7 @@ def _vanished_definitions(path: str, before: Document, after: Document) -> Itera
     gone = [n for n in dict.fromkeys(touched) if n not in kept and n not in moved]
     outermost = [f"`{name}`" for name in gone if name.rpartition(".")[0] not in gone]
     if outermost:
-        more = f" and {len(outermost) - 5} more" if len(outermost) > 5 else ""
-        yield f"No longer defined: {', '.join(outermost[:5])}{more}."
+        yield f"No longer defined: {listed(outermost)}."
 
 
 def _placeholders(before: Document, after: Document) -> Iterator[str]:

@@ -15,6 +15,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from handrail.errors import HandrailError, InputError, SandboxError
+from handrail.printable import first_rows
 from handrail.repository.folder import (
     DRAFT_PREFIX,
     EXECUTABLE,
@@ -34,10 +35,8 @@ _TRIES = 5
 class Conflicts(InputError):
     def __init__(self, causes: Mapping[str, str]) -> None:
         self.causes = causes
-        listed = [f"{path} {cause}" for path, cause in causes.items()]
-        if len(listed) > 10:
-            listed[10:] = [f"and {len(listed) - 10} more"]
-        super().__init__("; ".join(listed))
+        rows = [f"{path} {cause}" for path, cause in causes.items()]
+        super().__init__("; ".join(first_rows(rows, 10)))
 
 
 class _ChangedMeanwhile(Exception):

@@ -102,11 +102,6 @@ class Files:
             raise FileError(f"{folder} holds too many files. Name a smaller directory.")
         return sorted({name.removeprefix("./") for name in os.fsdecode(answer).split("\0")[:-1]})
 
-    def maybe_utf16(self, folder: str) -> list[str]:
-        """The files below a folder, not ignored, that may start with UTF-16's byte order mark."""
-        answer = self._do("list_marked", folder, str(_MOST_LISTED_BYTES))
-        return sorted(name.removeprefix("./") for name in os.fsdecode(answer).split("\n")[:-1])
-
     def force_added(self, folder: str) -> list[str]:
         """The files below a folder that git ignores, but that are in its index."""
         status, answer = self._request("list_force_added", folder)

@@ -162,13 +162,6 @@ list_files() ( # folder, most bytes
     esac | head -c "$2"
 )
 
-list_marked() ( # folder, most bytes: the files with a line that starts as UTF-16 or UTF-32 does
-    list_files "$1" "$2" | (
-        cd "$1" && LC_ALL=C xargs -0 grep -l -a -E "^($(printf '\377\376|\376\377'))" -- 2>/dev/null
-    )
-    true
-)
-
 list_force_added() ( # folder
     cd "$1" && git -c core.fsmonitor=false ls-files -z -c -i --exclude-standard 2>/dev/null
 )

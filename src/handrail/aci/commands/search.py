@@ -1,6 +1,5 @@
 """Searches for files and text. With too many results, they ask for a narrower search."""
 
-import contextlib
 import fnmatch
 import posixpath
 from collections import Counter
@@ -9,7 +8,6 @@ from handrail.aci.command import command
 from handrail.aci.commands.file_viewer import plural
 from handrail.aci.context import Context
 from handrail.aci.results import CommandError
-from handrail.editing.encoding import marked_encoding
 from handrail.editing.marks import shown
 from handrail.sandbox.files import FileError, Hit
 from handrail.secrets.excerpts import excerpt
@@ -17,7 +15,6 @@ from handrail.secrets.excerpts import excerpt
 _NARROW = "That is too many to list. Narrow the search."
 _FEW = 20  # up to this many matches are shown with their lines
 _WIDTH = 160
-_MOST_DECODED = 100
 ABOUT = {
     "name": "A file's name or the end of its path, which may hold * and ?.",
     "term": "One line of literal text, not a regular expression.",
@@ -86,7 +83,7 @@ def search_dir(context: Context, term: str, dir: str = ".") -> str:
     with context.suggesting(folder):
         hits, complete = context.files.search(folder, term)
     if not hits:
-        return _in_other_encodings(context, folder, term) or f'No matches for "{term}" in {folder}.'
+        return f'No matches for "{term}" in {folder}.'
     counts = Counter(hit.path for hit in hits)
     if not complete:
         return f'Found over {len(hits)} matches for "{term}" in {folder}. {_NARROW}'
@@ -102,18 +99,6 @@ def search_dir(context: Context, term: str, dir: str = ".") -> str:
             for hit in (hit for hit in hits if hit.path == path):
                 rows.append(f"  {hit.line}:{_around(term, _whole_line(context, folder, hit))}")
     return "\n".join([f"Found {found}:", *rows])
-
-
-def _in_other_encodings(context: Context, folder: str, term: str) -> str:
-    """The search takes a file in UTF-16 for a binary one."""
-    rows = []
-    for name in context.files.maybe_utf16(folder)[:_MOST_DECODED]:
-        with contextlib.suppress(FileError):
-            data = context.files.read(path := posixpath.join(folder, name))
-            if (encoding := marked_encoding(data)) and term in data.decode(encoding, "replace"):
-                rows.append(f"{path} ({encoding})")
-    found = f'"{term}" only in files that are not UTF-8, which `iconv` can read'
-    return _report(context, found, rows) if rows else ""
 
 
 def _whole_line(context: Context, folder: str, hit: Hit) -> str:

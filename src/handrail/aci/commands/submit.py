@@ -8,6 +8,7 @@ from handrail.aci.command import Text, command
 from handrail.aci.context import Context
 from handrail.aci.results import CommandError, CommandResult
 from handrail.aci.scratch import scratch_files
+from handrail.printable import first_rows
 from handrail.repository.listing import is_always_ignored
 from handrail.repository.store import TreeChange
 
@@ -70,10 +71,7 @@ def _diffstat(context: Context, tree: str) -> str:
 
 
 def list_paths(paths: list[str]) -> str:
-    lines = paths[:_MOST_LISTED]
-    if len(paths) > _MOST_LISTED:
-        lines.append(f"and {len(paths) - _MOST_LISTED} more")
-    return "\n".join(lines)
+    return "\n".join(first_rows(paths, _MOST_LISTED))
 
 
 def _doubts(context: Context, changes: list[TreeChange]) -> Iterator[tuple[str, list[str], str]]:

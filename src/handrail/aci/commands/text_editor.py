@@ -15,6 +15,7 @@ from handrail.aci.results import CommandError, CommandResult
 from handrail.editing.document import Document, split_lines
 from handrail.editing.marks import shown
 from handrail.editing.replace import replace_text
+from handrail.printable import first_rows
 from handrail.sandbox.files import FileError
 
 _MOST_ENTRIES = 200
@@ -118,10 +119,7 @@ def _listing(folder: str, paths: list[str]) -> str:
         entries = sorted({_entry(parts, depth) for parts in visible})
         if len(entries) <= _MOST_ENTRIES:
             break
-    rows = [posixpath.join(folder, "") + " holds:", *entries[:_MOST_ENTRIES]]
-    if len(entries) > _MOST_ENTRIES:
-        rows.append(f"and {len(entries) - _MOST_ENTRIES} more")
-    return "\n".join(rows)
+    return "\n".join([posixpath.join(folder, "") + " holds:", *first_rows(entries, _MOST_ENTRIES)])
 
 
 def _entry(parts: list[str], depth: int) -> str:
