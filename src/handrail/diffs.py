@@ -78,7 +78,8 @@ def _read_git_header(section: str) -> list[FileDiff]:
     if not (named := _SAME_PATH_TWICE.match(section)):
         return []
     path = _path(named[1] + named[2] + named[1])
-    is_new, is_deleted = "\nnew file mode " in section, "\ndeleted file mode " in section
+    is_new = "\nnew file mode " in section
+    is_deleted = "\ndeleted file mode " in section
     return [FileDiff(None if is_new else path, None if is_deleted else path)]
 
 
@@ -94,7 +95,8 @@ def _recounted(hunk: re.Match[str]) -> str:
     marks = [line[:1] for line in hunk["body"].split("\n")[:-1] if not line.startswith("\\")]
     if not marks:
         return ""
-    old, new = len(marks) - marks.count("+"), len(marks) - marks.count("-")
+    old = len(marks) - marks.count("+")
+    new = len(marks) - marks.count("-")
     return f"@@ -{hunk['old']},{old} +{hunk['new']},{new} @@{hunk['heading']}\n{hunk['body']}"
 
 

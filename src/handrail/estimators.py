@@ -52,7 +52,8 @@ def sign_flip_test(differences: Sequence[Fraction]) -> float:
 
 def holm(p_values: Sequence[float]) -> list[float]:
     """The p-values, adjusted for there being several."""
-    adjusted, highest = [1.0] * len(p_values), 0.0
+    adjusted = [1.0] * len(p_values)
+    highest = 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         highest = max(highest, min(1.0, p_values[index] * (len(p_values) - rank)))
         adjusted[index] = highest

@@ -22,7 +22,9 @@ _MOST_SOURCES = 5
 
 def bounded(context: Context, done: Execution, script: str = "") -> str:
     """`done.output` is redacted, and within `context.capture_limit`."""
-    site, text, limit = context.site, done.output, context.settings.max_output
+    site = context.site
+    text = done.output
+    limit = context.settings.max_output
     if not context.settings.careful_cut or len(text) <= limit * OVERRUN:
         return text
     if done.whole_output and done.extent:

@@ -61,7 +61,8 @@ def shorten(
 
 def _split(text: str, head_size: int, tail_size: int) -> tuple[str, str, str]:
     """Cut at the ends of lines, unless that would drop most of a part."""
-    start, end = head_size, len(text) - tail_size
+    start = head_size
+    end = len(text) - tail_size
     start = text.rfind("\n", head_size // 2, start) + 1 or start
     end = text.find("\n", end, end + tail_size // 2) + 1 or end
     return text[:start], text[start:end], text[end:]

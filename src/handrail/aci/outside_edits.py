@@ -17,10 +17,12 @@ class OutsideEdits:
     def __init__(self, site: Site) -> None:
         self._site = site
         self.known: list[str] = []  # the changed files, at the last look
-        self._began, self._cwd = 0.0, site.root
+        self._began = 0.0
+        self._cwd = site.root
 
     def begin_action(self) -> None:
-        self._began, self._cwd = time.monotonic(), self._site.cwd
+        self._began = time.monotonic()
+        self._cwd = self._site.cwd
 
     def after_script(self, script: str) -> list[str]:
         site = self._site
@@ -36,11 +38,13 @@ class OutsideEdits:
         return self._warnings() if any(map(self._is_outside, paths)) else []
 
     def _is_outside(self, path: str) -> bool:
-        path, site = f"{posixpath.normpath(path)}/", self._site
+        path = f"{posixpath.normpath(path)}/"
+        site = self._site
         return path.startswith(f"{site.top}/") and not path.startswith(f"{site.root}/")
 
     def _warnings(self) -> list[str]:
-        before, self.known = set(self.known), self._site.changed_outside()
+        before = set(self.known)
+        self.known = self._site.changed_outside()
         if not (new := [name for name in self.known if name not in before]):
             return []
         return [

@@ -13,7 +13,8 @@ def nearest_paths(files: Files, root: str, missing: str) -> list[str]:
         paths = set(files.walk(root))
     except FileError:
         return []
-    wanted, name = posixpath.relpath(missing, root), posixpath.basename(missing)
+    wanted = posixpath.relpath(missing, root)
+    name = posixpath.basename(missing)
     folders = paths
     while folders := {posixpath.dirname(path) for path in folders} - {""}:
         paths = paths | folders

@@ -78,7 +78,8 @@ def plain_commands(script: str) -> list[SimpleCommand] | None:
 
 
 def _collect(root: Node, code: str, found: list[SimpleCommand]) -> None:
-    waiting, piped = [root], False  # a stack, since a long list is a deep tree
+    waiting = [root]  # a stack, since a long list is a deep tree
+    piped = False
     while waiting:
         node = waiting.pop()
         kind = node.type
@@ -114,7 +115,9 @@ def _add_redirect(command: SimpleCommand, node: Node, code: str) -> None:
 
 def _is_plain(root: Node, code: str) -> bool:
     """Checks the text between the nodes too, so that bash cannot split it in another way."""
-    waiting, position, previous = [root], 0, ""
+    waiting = [root]
+    position = 0
+    previous = ""
     while waiting:
         node = waiting.pop()
         parent = node.parent.type if node.parent else ""
@@ -123,13 +126,17 @@ def _is_plain(root: Node, code: str) -> bool:
             if node.type not in _JOINERS and not _is_one_line(node, code):
                 return False
             continue
-        gap, source = code[position : node.start_byte], code[node.start_byte : node.end_byte]
+        gap = code[position : node.start_byte]
+        source = code[node.start_byte : node.end_byte]
         if node.type == "comment":
-            kind, is_known = "comment", bool(gap) or not position
+            kind = "comment"
+            is_known = bool(gap) or not position
         elif parent in _JOINERS:
-            kind, is_known = "operator", node.type in _SEPARATORS
+            kind = "operator"
+            is_known = node.type in _SEPARATORS
         elif not node.is_named:
-            kind, is_known = "operator", parent in _REDIRECTS
+            kind = "operator"
+            is_known = parent in _REDIRECTS
         else:
             kind = "word"
             is_known = node.type != "variable_assignment" and bool(_PLAIN_WORD.fullmatch(source))
@@ -138,7 +145,8 @@ def _is_plain(root: Node, code: str) -> bool:
             gap = gap.removeprefix("<").removeprefix("-") if code[position - 1] == "<" else gap
         if not is_known or not _is_blank(gap):
             return False
-        position, previous = node.end_byte, kind
+        position = node.end_byte
+        previous = kind
     return _is_blank(code[position:])
 
 

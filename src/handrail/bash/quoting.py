@@ -13,7 +13,8 @@ def substitute(script: str, pattern: re.Pattern[str], new: str) -> str:
         return pattern.sub(lambda _: new, script)
     parts = list(passages(script, BLOCK_COMMANDS))
     root = parse("\n".join(part.code for part in parts))
-    lines, offset = [], 0
+    lines = []
+    offset = 0
     for part in parts:
         code = part.code
         for match in reversed(list(pattern.finditer(code))):

@@ -44,7 +44,8 @@ class Passage:
 
 def passages(script: str, block_commands: Collection[str] = ()) -> Iterator[Passage]:
     """Split a script into passages, which together hold all of its lines in order."""
-    lines, position = script.split("\n"), 0
+    lines = script.split("\n")
+    position = 0
     names = "".join(rf"|(?<![\w./-]){re.escape(name)}(?![\w./-])" for name in block_commands)
     openers = re.compile(HEREDOC.pattern + names)
     context = ""  # the code since the last point at which every statement was complete

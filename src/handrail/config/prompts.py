@@ -36,7 +36,8 @@ class Demonstration(Section):
     steps: tuple[DemonstrationStep, ...]
 
     def as_text(self, offered: Collection[str], state_template: str) -> str:
-        turns, open_file = [], "none"
+        turns = []
+        open_file = "none"
         for step in self.steps:
             if not step.is_kept(offered):
                 continue

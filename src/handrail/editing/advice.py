@@ -28,7 +28,8 @@ def diagnose(edit: LineEdit, sound: Sequence[Candidate]) -> str:
 
 def _diagnose_python(edit: LineEdit) -> str:
     module = parse(edit.before)
-    first, last = module.at(edit.start), module.at(edit.end)
+    first = module.at(edit.start)
+    last = module.at(edit.end)
     if edit.end < edit.start:
         if first and first is last:
             whole = span(first.first, first.last)

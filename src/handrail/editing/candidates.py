@@ -43,9 +43,11 @@ def _retypes(edit: LineEdit, code: list[int], matches: list[Match]) -> bool:
 
 def _anchored(edit: LineEdit, code: list[int], matches: list[Match]) -> Iterator[list[Candidate]]:
     """Move each end of the range to the line that the text's end resembles, if there is one."""
-    first, last = matches[0], matches[-1]
+    first = matches[0]
+    last = matches[-1]
     anchored = first.index <= code[0], last.index >= code[-1]
-    start, end = first.line, last.line
+    start = first.line
+    end = last.line
     if not anchored[0] or _no_code(edit, edit.start, start - 1):
         start = min(edit.start, start)
     if not anchored[1] or _no_code(edit, end + 1, edit.end):
@@ -108,7 +110,8 @@ def _leading_blanks(lines: Iterable[str]) -> int:
 
 def _realigned(change: LineEdit, edit: LineEdit, matches: list[Match]) -> Iterator[Candidate]:
     """Indent the text as the lines that it retypes are indented."""
-    lines, text = edit.before.lines, edit.text
+    lines = edit.before.lines
+    text = edit.text
     old = next(filter(is_code, change.replaced), None)
     if not is_python(edit.path) or old is None:
         yield Candidate(change)
@@ -145,7 +148,8 @@ def _unanchored(edit: LineEdit) -> Iterator[list[Candidate]]:
 
 
 def _inserted(edit: LineEdit, after: int) -> LineEdit:
-    text, lines = list(edit.text), edit.before.lines
+    text = list(edit.text)
+    lines = edit.before.lines
     if _defines(edit):
         if text[0].strip() and after and lines[after - 1].strip():
             text.insert(0, "")

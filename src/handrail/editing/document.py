@@ -84,7 +84,8 @@ class Document:
 
 def changed_span(before: Document, after: Document) -> tuple[int, int, int]:
     """The first line that differs, and the last one in `before` and in `after`, from 1."""
-    old, new = before.lines, after.lines
+    old = before.lines
+    new = after.lines
     shorter = min(len(old), len(new))
     head = next((i for i in range(shorter) if old[i] != new[i]), shorter)
     tail = next((i for i in range(shorter - head) if old[-1 - i] != new[-1 - i]), shorter - head)
@@ -95,7 +96,8 @@ class Difference:
     """The lines that an edit removes and adds. One that only moves within the edit is neither."""
 
     def __init__(self, before: Document, after: Document) -> None:
-        self.before, self.after = before, after
+        self.before = before
+        self.after = after
         start, old_end, new_end = changed_span(before, after)
         unmatched = Counter(before.lines[start - 1 : old_end])
         self.added: dict[int, str] = {}  # by their numbers in `after`

@@ -18,7 +18,8 @@ def line_now(then: Document, now: Document, line: int) -> int | None:
         return line
     if line > old_last:
         return line + new_last - old_last
-    old, new = then.lines[first - 1 : old_last], now.lines[first - 1 : new_last]
+    old = then.lines[first - 1 : old_last]
+    new = now.lines[first - 1 : new_last]
     if len(old) + len(new) > 2 * _MAX_LINES:  # too slow to compare: only an unmoved line is known
         return line if now.lines[line - 1 : line] == [then.lines[line - 1]] else None
     for old_start, new_start, size in SequenceMatcher(None, old, new).get_matching_blocks():
@@ -36,14 +37,16 @@ class Drift:
 def find_drift(seen: Document, edit: LineEdit) -> Drift | None:
     """Whether an edit's line numbers, read off `seen`, have gone out of date."""
     now = edit.before
-    first, last = min(edit.start, edit.end), min(edit.end, len(seen.lines))
+    first = min(edit.start, edit.end)
+    last = min(edit.end, len(seen.lines))
     then = seen.lines[first - 1 : last]
     place = line_now(seen, now, first)
     if now.lines[first - 1 : last] == then and place in (first, None):
         return None
     if place in (first, None) and len(seen.lines) == len(now.lines):
         return None  # changed where they stand
-    old, new = _resemblance(edit, seen), _resemblance(edit, now)
+    old = _resemblance(edit, seen)
+    new = _resemblance(edit, now)
     if new - old >= _CLEAR_LEAD:
         return None  # the model has allowed for the move
     if place is None or now.lines[place - 1 : place - 1 + len(then)] != then:

@@ -74,7 +74,8 @@ def place_hunks(path: str, document: Document, hunks: Sequence[Hunk]) -> list[Pl
 
 
 def _placements(path: str, document: Document, hunk: Hunk) -> list[Placement]:
-    lines, old = document.lines, hunk.old
+    lines = document.lines
+    old = hunk.old
     if not old:
         return _insertions(path, lines, hunk)
     matches = _matches(lines, hunk)
@@ -142,7 +143,9 @@ def _warning(hunk: Hunk, start: int, ignored: str) -> str:
 
 def _under_anchors(path: str, lines: Sequence[str], hunk: Hunk, starts: list[int]) -> list[int]:
     """The starts that the lines after @@ allow. The context may include the last of those."""
-    size, allowed, strings = len(hunk.old), set[int](), _string_lines(path, lines)
+    size = len(hunk.old)
+    allowed = set[int]()
+    strings = _string_lines(path, lines)
     for anchor in _last_anchors(path, lines, hunk):
         end = _block_end(lines, strings, anchor)
         if end is None:  # it opens no block, so it is one more line of context, or a landmark
@@ -160,7 +163,8 @@ def _last_anchors(path: str, lines: Sequence[str], hunk: Hunk) -> list[int]:
     """The indexes that the last anchor may have, each anchor being under the one before it."""
     found = _find_anchor(lines, hunk.anchors[0], range(len(lines)))
     for anchor in hunk.anchors[1:]:
-        below, strings = set[int](), _string_lines(path, lines)
+        below = set[int]()
+        strings = _string_lines(path, lines)
         for outer in found:
             below.update(range(outer + 1, _block_end(lines, strings, outer) or len(lines)))
         found = _find_anchor(lines, anchor, sorted(below))
@@ -184,7 +188,8 @@ def _find_anchor(lines: Sequence[str], anchor: str, among: Sequence[int]) -> lis
 
 def _block_end(lines: Sequence[str], strings: set[int], header: int) -> int | None:
     """The index of the first line after the indented block that `header` opens, if it opens one."""
-    depth, opened = len(indentation(lines[header])), False
+    depth = len(indentation(lines[header]))
+    opened = False
     for index in range(header + 1, len(lines)):
         line = lines[index]
         if not is_code(line) or index in strings:

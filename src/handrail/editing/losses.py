@@ -43,7 +43,8 @@ def drops_header(change: LineEdit) -> bool:
     head = next(filter(is_code, change.text), None)
     if head is None or not is_python(change.path):
         return False
-    old, new = parse(change.before), parse(change.after)
+    old = parse(change.before)
+    new = parse(change.after)
     named = [d for d in old.definitions if change.start <= d.first <= change.end]
     if not named or len(new.definitions) >= len(old.definitions):
         return False
@@ -128,7 +129,8 @@ def _repeated_neighbours(change: LineEdit) -> Iterator[str]:
     """Warn if the text begins with the lines just above it, or ends with those just below."""
     text = [line for line in change.text if is_code(line)]
     old = [line for line in change.replaced if is_code(line)]
-    lines, size = change.before.lines, min(len(text), 8)
+    lines = change.before.lines
+    size = min(len(text), 8)
     above = [line for line in lines[max(0, change.start - 21) : change.start - 1] if is_code(line)]
     below = [line for line in lines[change.end : change.end + 20] if is_code(line)]
     for count in range(1, size + 1):
@@ -149,8 +151,10 @@ def _disturbed_neighbour(change: LineEdit) -> Iterator[str]:
     """Warn if the edit changes the meaning of the untouched statement after it."""
     if not is_python(change.path):
         return
-    old, new = parse(change.before), parse(change.after)
-    was, now = old.after(change.end), new.after(change.new_end)
+    old = parse(change.before)
+    new = parse(change.after)
+    was = old.after(change.end)
+    now = new.after(change.new_end)
     if not was or not now or was.code != now.code or not was.parent or not now.parent:
         return
     quoted = _quoted(new.lines[now.first - 1])
@@ -167,11 +171,14 @@ def _renested(change: LineEdit, matches: list[Match]) -> Iterator[str]:
     """Warn if a retyped statement has moved into a block that begins above the text."""
     if not is_python(change.path):
         return
-    old, new = parse(change.before), parse(change.after)
+    old = parse(change.before)
+    new = parse(change.after)
     for match in matches:
-        was, now = old.at(match.line), new.at(change.start + match.index)
+        was = old.at(match.line)
+        now = new.at(change.start + match.index)
         if was and now:
-            header, former = _header_above(now, change.start), _header_above(was, change.start)
+            header = _header_above(now, change.start)
+            former = _header_above(was, change.start)
             if header != former:
                 yield f"Your text now sits {_under(new, header)}; it was {_under(old, former)}."
             return

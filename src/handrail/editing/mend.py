@@ -94,7 +94,8 @@ def _meaning(path: str, document: Document) -> Hashable:
 def _is_safe(edit: LineEdit, change: LineEdit, settings: InterfaceSettings) -> bool:
     """Whether a candidate can be applied unasked: it shows no sign of being a wrong guess."""
     path = change.path
-    named, taken = _code_lines(edit), _code_lines(change)
+    named = _code_lines(edit)
+    taken = _code_lines(change)
     # A narrower range is too often wrong about which of the named lines should stay.
     if change.end >= change.start and not named <= taken:
         return False
@@ -121,7 +122,8 @@ def _code_lines(edit: LineEdit) -> set[int]:
 def _is_far_off(edit: LineEdit, change: LineEdit) -> bool:
     """Whether a candidate keeps many of the named lines, or rewrites several above them."""
     lines = edit.before.lines
-    named, taken = _code_lines(edit), _code_lines(change)
+    named = _code_lines(edit)
+    taken = _code_lines(change)
     typed = {line.strip() for line in edit.text}
     rewritten = [n for n in taken if n < edit.start and lines[n - 1].strip() not in typed]
     return len(rewritten) > _MOST_REWRITTEN or len(named - taken) > _MOST_KEPT
@@ -175,7 +177,8 @@ def _resembles_neighbour(change: LineEdit, alike: float) -> bool:
     fresh = {i: line for i, line in enumerate(change.text) if i not in retyped and is_code(line)}
     above, below = _surroundings(change)
     if not retyped:  # new code often looks like its neighbours
-        pairs, alike = [*product(list(fresh.values())[:1], above[-1:])], 0.7
+        pairs = [*product(list(fresh.values())[:1], above[-1:])]
+        alike = 0.7
     else:
         pairs = [*product((line for i, line in fresh.items() if i < min(retyped)), above)]
         pairs += product((line for i, line in fresh.items() if i > max(retyped)), below)

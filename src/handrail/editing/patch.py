@@ -88,7 +88,8 @@ def _read_header(hunk: Hunk, text: str) -> None:
 def _drop_separator(files: list[FilePatch]) -> None:
     """Empty lines at the end of a file's part belong to no hunk."""
     if files and files[-1].hunks:
-        file, lines = files[-1], files[-1].hunks[-1].lines
+        file = files[-1]
+        lines = files[-1].hunks[-1].lines
         while lines and not lines[-1]:
             lines.pop()
         if file.action == "Add":

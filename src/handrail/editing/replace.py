@@ -16,7 +16,8 @@ _WIDTH = 300  # characters of a line that are compared
 
 def replace_text(document: Document, old: str, new: str) -> Document:
     """Replace the one occurrence of `old`. A line break in it matches either line ending."""
-    old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+    old = old.replace("\r\n", "\n")
+    new = new.replace("\r\n", "\n")
     if not old:
         raise EditError("The text to replace is empty.")
     if old == new:
@@ -35,10 +36,12 @@ def replace_text(document: Document, old: str, new: str) -> Document:
         if len(places) > 10:
             listed += " ..."
         raise EditError(f"The text to replace occurs more than once (line {listed}). Quote more.")
-    start, stop = places[0], places[0] + len(old)
+    start = places[0]
+    stop = places[0] + len(old)
     head = text[text.rfind("\n", 0, start) + 1 : start]
     tail = text[stop:].partition("\n")[0]
-    lines, last = (head + new + tail).split("\n"), numbers[0] + old.count("\n")
+    lines = (head + new + tail).split("\n")
+    last = numbers[0] + old.count("\n")
     if stop < len(text):
         return document.replace(numbers[0], last, lines)
     # The text reaches the end of the file, so it decides whether a newline ends it.

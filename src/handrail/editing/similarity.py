@@ -39,7 +39,8 @@ def similarity(one: str, other: str) -> float:
     """From 0 to 1: the share of words that two lines have in common."""
     if one.strip(" \t,;") == other.strip(" \t,;"):
         return 1.0
-    ours, theirs = words(one), words(other)
+    ours = words(one)
+    theirs = words(other)
     shared = len(ours & theirs)
     if not shared:
         return 0.0
@@ -83,17 +84,20 @@ def align(
 
     best = [[0.0] * (len(columns) + 1) for _ in range(len(rows) + 1)]
     for i, index in enumerate(rows):
-        above, row = best[i], best[i + 1]
+        above = best[i]
+        row = best[i + 1]
         for j, line in enumerate(columns):
             row[j + 1] = max(above[j] + worth(index, line), above[j + 1], row[j])
     matches = []
-    i, j = len(rows), len(columns)
+    i = len(rows)
+    j = len(columns)
     while i and j:  # of equally good pairings, take the one that ends earliest
         if best[i][j] == best[i][j - 1]:
             j -= 1
         elif best[i][j] == best[i - 1][j]:
             i -= 1
         else:
-            i, j = i - 1, j - 1
+            i = i - 1
+            j = j - 1
             matches.append(Match(rows[i], columns[j]))
     return matches[::-1]

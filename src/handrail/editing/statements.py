@@ -176,7 +176,8 @@ def _logical_lines(lines: list[str]) -> tuple[list[Statement], int]:
     pieces = [(piece, *_scan_piece(piece)) for piece in _BEFORE_DEFINITION.split(text)]
     if any(faults for _, _, faults in pieces):  # perhaps only cut inside a string
         pieces = [(text, *_scan(text))]
-    statements, offset = [], 0
+    statements = []
+    offset = 0
     for piece, rows, _ in pieces:
         statements += [Statement(a + offset, b + offset, depth, code) for a, b, depth, code in rows]
         offset += piece.count("\n") + 1
@@ -194,11 +195,13 @@ def _scan(text: str) -> tuple[list[tuple[int, int, int, str]], int]:
     for number, (line, rounded) in enumerate(pairs, 1):
         if code := line.strip():
             if not parts:
-                first, indent = number, len(line.lstrip("\f")) - len(line.lstrip())
+                first = number
+                indent = len(line.lstrip("\f")) - len(line.lstrip())
             parts.append(code.rstrip("\\ "))
             depth += rounded.count("(") - rounded.count(")")
             if depth < 0:
-                depth, faults = 0, faults + 1
+                depth = 0
+                faults = faults + 1
         if parts and not depth and not code.endswith("\\"):
             rows.append((first, number, indent, " ".join(parts).strip() or "\\"))
             parts = []

@@ -20,7 +20,8 @@ _PLAIN_DECORATOR = re.compile(
 
 
 def added_flaws(before: Document, after: Document) -> list[Finding]:
-    old, new = parse(before), parse(after)
+    old = parse(before)
+    new = parse(after)
     found = [*_flaws(new), *_escaped_methods(old, new)]
     if not found:
         return []
@@ -59,7 +60,8 @@ def _flaws(module: Module) -> Iterator[Finding]:
 def _doubled_definitions(module: Module) -> Iterator[Finding]:
     latest: dict[tuple[Statement | None, str], Statement] = {}
     for definition in module.definitions:
-        name, parent = definition.name, definition.parent
+        name = definition.name
+        parent = definition.parent
         earlier = latest.get((parent, name))
         latest[parent, name] = definition
         if parent and definition.keyword == parent.keyword == "class" and parent.name == name:

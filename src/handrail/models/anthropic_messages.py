@@ -9,7 +9,8 @@ from handrail.models.streams import MessagesStream
 from handrail.models.wire import Json, Wire, arguments_object, count, dumps, refused
 
 # The API requires a cap, and thinking counts against it. Every Claude from 4.5 allows the larger.
-_MAX_TOKENS, _MAX_TOKENS_TO_THINK = 20_000, 64_000
+_MAX_TOKENS = 20_000
+_MAX_TOKENS_TO_THINK = 64_000
 _THINKING_BUDGET = 16_000
 _ROLES = {"user": b"user", "tool": b"user", "assistant": b"assistant"}
 
@@ -27,7 +28,8 @@ class MessagesWire(Wire):
         if answer.get("stop_reason") == "refusal":  # what came before it is to be discarded
             details = answer.get("stop_details") or {}
             return refused(details.get("category"), details.get("explanation"), usage)
-        blocks, calls = [], []
+        blocks = []
+        calls = []
         for block in answer["content"]:
             if block["type"] == "tool_use":
                 given = block["input"] if isinstance(block["input"], str) else dumps(block["input"])
@@ -89,7 +91,9 @@ class MessagesWire(Wire):
 
     def _history(self, messages: Sequence[Message], encoded: Sequence[bytes]) -> list[bytes]:
         """Merges consecutive messages of one role, as the API requires of one turn's results."""
-        system, pieces, role = [], [b'"messages":['], None
+        system = []
+        pieces = [b'"messages":[']
+        role = None
         for message, blocks in zip(messages, encoded, strict=True):
             if message.role == "system":
                 system.append(blocks)

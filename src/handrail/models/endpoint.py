@@ -147,7 +147,8 @@ class Endpoint:
         try:
             stream = self._send(body)
             with closing(stream.response):
-                self._has_answered, self._may_change_key_header = True, False
+                self._has_answered = True
+                self._may_change_key_header = False
                 yield from self._read(stream)
         except self._sdk.APIConnectionError as error:
             raise self._unreachable(error.__cause__ or error) from None

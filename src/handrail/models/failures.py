@@ -132,9 +132,11 @@ def error_within(answer: dict[str, Any]) -> tuple[int, str] | None:
     """The status and body of a failure sent with 200, as OpenRouter and the Responses API may."""
     choices = answer.get("choices")
     choice = choices[0] if isinstance(choices, list) and choices else {}
-    error, otherwise = answer.get("error"), 400
+    error = answer.get("error")
+    otherwise = 400
     if choice.get("finish_reason") == "error" or answer.get("status") == "failed":
-        error, otherwise = error or choice.get("error") or "The reply ended in an error.", 500
+        error = error or choice.get("error") or "The reply ended in an error."
+        otherwise = 500
     return (status_of(error, otherwise), json.dumps({"error": error})) if error else None
 
 

@@ -37,7 +37,8 @@ class ChatWire(Wire):
 
     def parse(self, answer: Json, tools: Sequence[Tool]) -> Reply:
         choice = (answer["choices"] or [{"message": {}}])[0]
-        said, finish = choice["message"], choice.get("finish_reason")
+        said = choice["message"]
+        finish = choice.get("finish_reason")
         usage = self.usage(answer["usage"]) if answer.get("usage") else None
         # This is how gateways pass on a refusal by Claude.
         if finish in ("content_filter", "refusal") and traits.family(self.model) == "anthropic":
@@ -62,7 +63,8 @@ class ChatWire(Wire):
         )
 
     def usage(self, usage: Json) -> Usage:
-        prompt, completion = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+        prompt = count(usage, "prompt_tokens")
+        completion = count(usage, "completion_tokens")
         # Gemini and xAI bill reasoning as output, but count it only in the total.
         uncounted = max(count(usage, "total_tokens") - prompt - completion, 0)
         return Usage(

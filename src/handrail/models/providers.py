@@ -74,7 +74,9 @@ def _through_cloud(
 ) -> tuple[Wire, Route]:
     usual = {"anthropic": "messages", "openai": "responses", "other": "chat"}[traits.family(model)]
     kind = next(w for v in _VENDORS for w in v.wires if w.protocol == (settings.api or usual))
-    wire, is_claude, key_env = kind(model, settings), kind is MessagesWire, settings.api_key_env
+    wire = kind(model, settings)
+    is_claude = kind is MessagesWire
+    key_env = settings.api_key_env
     if settings.base_url and not (key or key_env):
         raise InputError(
             f"{cloud.name}/ does not send your sign-in to a --base-url: name a key for it with "

@@ -90,7 +90,9 @@ class RemoteModel(Model):
         return reply
 
     def _ask(self, messages: Sequence[Message], tools: Sequence[Tool], takes_empty: bool) -> Reply:
-        retries, failed, unfinished = self._settings.retries, 0, 0
+        retries = self._settings.retries
+        failed = 0
+        unfinished = 0
         while True:
             if self.should_stop():
                 raise Cancelled("the reply was stopped")
@@ -239,7 +241,8 @@ class RemoteModel(Model):
             if failure := error_within(answer):
                 raise self._endpoint.refusal(*failure)
             reply = self._wire.parse(answer, tools)
-            text, reasoning = valid_unicode(reply.text), valid_unicode(reply.reasoning)
+            text = valid_unicode(reply.text)
+            reasoning = valid_unicode(reply.reasoning)
         except MISSHAPEN:
             raise ProviderError(self._endpoint.describe_bad_answer(json.dumps(answer))) from None
         is_ollama = answer.get("system_fingerprint") == "fp_ollama"

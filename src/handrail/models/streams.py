@@ -73,7 +73,8 @@ class MessagesStream(Stream):
                 self._say(block.get("thinking"), is_reasoning=True)
                 self._say(block.get("text"))
             case "content_block_delta":
-                block, delta = self._blocks[event["index"]], event["delta"]
+                block = self._blocks[event["index"]]
+                delta = event["delta"]
                 for key in delta.keys() & {"text", "thinking", "signature", "partial_json"}:
                     block[key] = (block.get(key) or "") + delta[key]
                 self._say(delta.get("thinking"), is_reasoning=True)
@@ -135,7 +136,8 @@ class ChatStream(Stream):
         usage = event.get("usage") or choice.get("usage") or event.get("x_groq", {}).get("usage")
         self.usage = usage or self.usage
         if choice.get("finish_reason"):
-            self._choice, self.is_whole = choice, True
+            self._choice = choice
+            self.is_whole = True
         delta = _present(choice.get("delta") or choice.get("message"))
         for call in delta.pop("tool_calls", ()):
             self._add_call(_present(call))

@@ -93,7 +93,8 @@ def _start(text: str) -> int | None:
     position = text.find("</think>")
     if position < 0 and text.lstrip().startswith("<think>"):
         return None
-    position, fences = max(position, 0), 0
+    position = max(position, 0)
+    fences = 0
     for opening in _OPENING.finditer(text, position):
         fences += len(_FENCE.findall(text, position, opening.start()))
         position = opening.start()
@@ -127,9 +128,11 @@ def _named_json(text: str, position: int, tools: Sequence[Tool]) -> _Read | None
 def _elements(text: str, position: int, tools: Sequence[Tool]) -> _Read | None:
     for start, argument, end in _ELEMENTS:
         if (head := start.match(text, position)) and (tool := tool_named(head[1], tools)):
-            values, at = {}, head.end()
+            values = {}
+            at = head.end()
             while element := argument.match(text, at):
-                values[element[1]], at = _typed(element[2], element[1], tool), element.end()
+                values[element[1]] = _typed(element[2], element[1], tool)
+                at = element.end()
             # An element inside a value means that its closing tag was left out.
             is_nested = any(re.search("<parameter[= ]|<arg_key>", str(v)) for v in values.values())
             if not is_nested and (tail := end.match(text, at)):

@@ -31,7 +31,9 @@ class Watchdog:
     def watching(self, should_stop: Callable[[], bool], patience: float) -> Iterator[None]:
         try:
             with self._lock:
-                self.verdict, self.was_sent, self.patience = None, False, patience
+                self.verdict = None
+                self.was_sent = False
+                self.patience = patience
                 self._should_stop = should_stop
                 if not self._is_running:
                     threading.Thread(target=self._run, daemon=True).start()

@@ -151,7 +151,8 @@ class Checkpoints:
         return name != name.swapcase() and os.path.lexists(self.folder.path / name.swapcase())
 
     def _record(self, paths: Iterable[str]) -> bool:
-        removed, added = [], []
+        removed = []
+        added = []
         for name in dict.fromkeys(paths):
             try:
                 file = self.folder.read(name, MOST_TRACKED_BYTES)

@@ -24,7 +24,8 @@ class Committer:
             raise InputError(f"{folder} has no git commit to build on")
         if checkout.object_format != "sha1":
             raise InputError(f"{top} has SHA-256 hashes; apply the patch, and commit it yourself")
-        self.checkout, self.head = checkout, head
+        self.checkout = checkout
+        self.head = head
         self.prefix = "" if top == folder else f"{folder.relative_to(top)}/"
         self.store = Store.create(scratch / "store")
         self.store.borrow(checkout.object_folders())
@@ -67,7 +68,8 @@ class Committer:
                     "without committing"
                 ) from None
             edits[path] = self.store.add(merged) if merged else None
-        before, self.tree = self.tree, self.store.edit(self.tree, edits)
+        before = self.tree
+        self.tree = self.store.edit(self.tree, edits)
         changed = names(self.store.git("diff-tree", "-r", "-z", "--name-only", before, self.tree))
         if displaced := set(changed) - paths.keys():  # a submodule, or a file where a folder goes
             raise InputError(f"nothing was changed, since {min(displaced)} is in the patch's way")
@@ -123,7 +125,8 @@ class Committer:
             )
         if (lock := self.checkout.git_dir / "index.lock").exists():
             raise InputError(f"nothing was changed, since another git holds {lock}")
-        updates, rows = self.store.updates(self.store.changes(self._first, self.tree)), []
+        updates = self.store.updates(self.store.changes(self._first, self.tree))
+        rows = []
         listed = self._git("ls-files", "-z", "--stage", "--", *updates)
         pairs = (row.split("\t", 1) for row in names(listed))
         staged = {path: Entry(*facts.split()[:2]) for facts, path in pairs}

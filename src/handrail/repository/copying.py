@@ -11,12 +11,14 @@ from handrail.errors import SandboxError
 from handrail.repository import programs
 from handrail.repository.git import as_input
 
-_FEWEST_IN_A_BATCH, _MOST_BATCHES = 1000, 8
+_FEWEST_IN_A_BATCH = 1000
+_MOST_BATCHES = 8
 
 
 def size_within(path: str, most_files: int, most_bytes: int) -> int | None:
     """The bytes in a file or folder, or None as soon as it is found to be over a limit."""
-    waiting, size = [path], 0
+    waiting = [path]
+    size = 0
     while waiting and most_files >= 0 and size <= most_bytes:
         entry = waiting.pop()
         with contextlib.suppress(OSError):
@@ -78,7 +80,8 @@ def _expand(origin: Path, entries: list[str]) -> Iterator[str]:
 
 def relocate_virtualenv(origin: Path, tree: Path, name: str) -> None:
     """Point a copied virtualenv's scripts at the copy, or its pip would change the original."""
-    old, new = os.fsencode(origin / name), os.fsencode(tree / name)
+    old = os.fsencode(origin / name)
+    new = os.fsencode(tree / name)
     for script in (tree / name).glob("bin/*"):
         if script.is_file() and not script.is_symlink() and script.stat().st_size < 20_000:
             script.write_bytes(script.read_bytes().replace(old, new))

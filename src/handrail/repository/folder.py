@@ -15,7 +15,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-REGULAR, EXECUTABLE, LINK = "100644", "100755", "120000"  # git's modes
+# These are git's modes.
+REGULAR = "100644"
+EXECUTABLE = "100755"
+LINK = "120000"
 DRAFT_PREFIX = ".handrail-draft"
 _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
 _NO_SUCH_PATH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -55,7 +58,8 @@ class Folder:
                     with contextlib.suppress(FileExistsError):
                         os.mkdir(folder, dir_fd=descriptor)
                         inherit_owner(descriptor, folder, os.fstat(descriptor))
-                outer, descriptor = descriptor, os.open(folder, _FOLDER, dir_fd=descriptor)
+                outer = descriptor
+                descriptor = os.open(folder, _FOLDER, dir_fd=descriptor)
                 os.close(outer)
             yield descriptor, last
         finally:

@@ -197,7 +197,8 @@ class GitData:
         if known != self._known:
             # Git refuses a tree with a .git in it, so each path becomes one name.
             flat = {f"_{quote(os.fsencode(name), '')}": entry for name, (_, entry) in known.items()}
-            self.latest, self._known = self._store.add_flat_tree(flat), known
+            self.latest = self._store.add_flat_tree(flat)
+            self._known = known
         return self.latest
 
     def restore(self, saved: str) -> None:

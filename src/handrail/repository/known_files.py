@@ -27,7 +27,8 @@ class KnownFiles:
     """
 
     def __init__(self, checkout: Checkout, store: Store, executor: Executor) -> None:
-        self._checkout, self._store = checkout, store
+        self._checkout = checkout
+        self._store = store
         self._index_signature = self._read_index_signature()
         self._blobs = executor.submit(self._list_blobs)
 

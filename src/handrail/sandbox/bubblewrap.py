@@ -132,7 +132,8 @@ class LocalBubblewrap(_Bubblewrap):
 
     def _system(self, network: bool) -> tuple[list[str], list[Mount], dict[str, str]]:
         env = local_environment(self.settings, self.layout, network)
-        arguments, mounts = [], []
+        arguments = []
+        mounts = []
         for folder in machine.system_folders():
             if folder.is_symlink():
                 arguments += ["--symlink", os.readlink(folder), str(folder)]
@@ -175,7 +176,8 @@ class RootFolder(_Bubblewrap):
         image = Path(self.settings.kind.partition(":")[2]).expanduser().resolve()
         if not os.path.lexists(image / "bin"):
             raise InputError(f"{image} is not an unpacked image: it has no /bin")
-        arguments, mounts = [], []
+        arguments = []
+        mounts = []
         for entry in sorted(image.iterdir()):
             if entry.name in ("proc", "dev", "sys", "run", "tmp"):
                 continue

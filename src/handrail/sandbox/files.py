@@ -91,7 +91,8 @@ class Files:
         answer = self._do("search", folder, literal, str(_MOST_HIT_BYTES))
         hits = []
         for row in _HIT.finditer(answer):
-            path, text = os.fsdecode(row[1] or row[2]), row[4].decode("utf-8", "replace").rstrip()
+            path = os.fsdecode(row[1] or row[2])
+            text = row[4].decode("utf-8", "replace").rstrip()
             hits.append(Hit(path, int(row[3]), text, is_cut=len(row[0]) >= _MOST_ROW_BYTES))
         return sorted(hits, key=lambda hit: (hit.path, hit.line)), len(answer) < _MOST_HIT_BYTES
 

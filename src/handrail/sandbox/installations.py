@@ -32,7 +32,8 @@ def needed_by(programs: Path, is_trusted: bool) -> Iterator[Path]:
 
     Links in an untrusted folder, such as a project's, are followed only to toolchains.
     """
-    waiting, seen = [programs], {programs}
+    waiting = [programs]
+    seen = {programs}
     if is_trusted:
         yield programs
     while waiting:

@@ -81,7 +81,8 @@ class Link:
             name, data = put
             if len(data) <= _MOST_INLINE_BYTES:
                 octal = _UNSAFE_IN_PRINTF.sub(lambda match: b"\\%03o" % match[0][0], data)
-                source, data = b"printf '%s'" % octal, b""
+                source = b"printf '%s'" % octal
+                data = b""
             else:
                 source = b"head -c %d <&3" % len(data)
             # A payload left half read would be taken for requests, so a failure ends the link.

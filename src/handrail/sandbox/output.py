@@ -30,7 +30,8 @@ class Extent(NamedTuple):
 
 def notice(whole: Extent, kept: str, where: str) -> str:
     """The line that stands for the middle of an output."""
-    lines, size = whole.lines - kept.count("\n"), whole.size - len(kept.encode("utf-8", "replace"))
+    lines = whole.lines - kept.count("\n")
+    size = whole.size - len(kept.encode("utf-8", "replace"))
     return f"[{lines} lines ({size} bytes) left out. {where}]"
 
 
@@ -89,7 +90,8 @@ class Capture:
         if not self._tail:
             self._save(self._head)
         half = max(1, limit // 2)
-        start, end = start[:half], end[-half:]
+        start = start[:half]
+        end = end[-half:]
         # Cut at the end of a line, unless that would drop most of the text.
         if start.rfind("\n") > half // 2:
             start = start[: start.rfind("\n") + 1]

@@ -27,7 +27,9 @@ class Overlays:
     """The layers of one start of a sandbox. Their changes are kept in `scratch` for the next."""
 
     def __init__(self, bwrap: str, scratch: Path, method: Method | None) -> None:
-        self._bwrap, self._scratch, self._method = bwrap, scratch, method
+        self._bwrap = bwrap
+        self._scratch = scratch
+        self._method = method
         self.uppers: dict[str, Path] = {}  # where the changes are, by the path inside
 
     def can_cover(self, source: Path) -> bool:

@@ -41,7 +41,8 @@ def describe_servers(settings: SandboxSettings) -> list[str]:
 
 class Services:
     def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox, self._settings = sandbox, sandbox.launcher.settings
+        self._sandbox = sandbox
+        self._settings = sandbox.launcher.settings
         commands = enumerate(self._settings.services, 1)
         self._services = [_Service(f"service-{number}", command) for number, command in commands]
         self._exports: bytes | None = None
@@ -111,7 +112,8 @@ class Services:
             self._exports = self._sandbox.exports()
         self._stop(service)
         self._sandbox.watch()
-        before, request = self._listening(), self._sandbox.request
+        before = self._listening()
+        request = self._sandbox.request
         request(":", put=(f"{service.name}.exports", self._exports))
         script = (f"{service.name}.sh", os.fsencode(service.command) + b"\n")
         request("start_service", service.name, self._sandbox.launcher.root, put=script)

@@ -86,7 +86,8 @@ class Sandbox:
     def start(self, exports: bytes = b"") -> None:
         if self._closed:
             raise SandboxError("the sandbox is closed")
-        self._exit_key, self._call_key = new_key(), new_key()
+        self._exit_key = new_key()
+        self._call_key = new_key()
         self._markers: deque[tuple[str, str]] = deque()
         self._unscanned = b""
         tag = self._tag = new_key()
@@ -94,7 +95,8 @@ class Sandbox:
         self._dir = f"{self.launcher.control}/.handrail-{tag}"
         prefix, env = self.launcher.command(self._network)
         # Proxy settings, which can hold a password, go when the network does.
-        withdrawn, self._variables = shlex.join(self._variables - env.keys()), set(env)
+        withdrawn = shlex.join(self._variables - env.keys())
+        self._variables = set(env)
         self._link = Link(prefix, env, self.launcher.tree, self._scan)
         exported = {"HANDRAIL_DIR": self._dir, "HANDRAIL_TAG": tag}
         if self.launcher.reads_bashrc:
@@ -207,19 +209,22 @@ class Sandbox:
             self.watch()
             self._watcher.begin_action(key, action)
         self._news += self.take_breaches()
-        started, capture = time.monotonic(), self._capture
+        started = time.monotonic()
+        capture = self._capture
         try:
             status, stopped, restarted = self._run(action, timeout, handler, is_cancelled, key)
             self._watcher.end_action(has_failed=bool(status))
             if status and self._watcher.is_out_of_sight:
                 self._watcher.read_counters(self.request("cgroup_counters")[1])
             self._give_files_to_owner()
-            output, self._status = self._take_output(limit), status
+            output = self._take_output(limit)
+            self._status = status
         except LinkBroken:
             self.stop()
             output = self._take_output(limit)
             self.start()
-            stopped, restarted = time.monotonic() - started >= timeout, "sandbox"
+            stopped = time.monotonic() - started >= timeout
+            restarted = "sandbox"
             status = 124 if stopped else 137
         except BaseException:
             self.stop()  # a request to the supervisor may be half sent
@@ -267,7 +272,8 @@ class Sandbox:
             self._capture.add(complaint)
             return status, False, ""
         deadline = time.monotonic() + timeout
-        shell, stopped = 0, False
+        shell = 0
+        stopped = False
         while True:
             while self._markers:
                 sender, body = self._markers.popleft()
@@ -287,7 +293,8 @@ class Sandbox:
                     raise LinkBroken("the shell stopped answering")
             elif now >= deadline or (shell and not stopped and is_cancelled()):
                 self._kill(key, shell)
-                stopped, deadline = True, time.monotonic() + _GRACE_SECONDS
+                stopped = True
+                deadline = time.monotonic() + _GRACE_SECONDS
             self._link.receive(0.05)
 
     def _wait_for_shell(self) -> None:
@@ -320,7 +327,8 @@ class Sandbox:
         else:
             words = [os.fsdecode(word) for word in arguments]
             answer = handler(Call(os.fsdecode(name), words, data, os.fsdecode(cwd)))
-        quoted, status = shlex.quote(answer.text.replace("\0", "")), answer.status
+        quoted = shlex.quote(answer.text.replace("\0", ""))
+        status = answer.status
         stream = 2 if status and not answer.is_output else 1
         reply = f': >"$call"; printf %s {quoted} >&{stream}; exit {status}'
         # Braces make the shell read it all before the first command empties the file.
@@ -347,7 +355,8 @@ class Sandbox:
 
     def _scan(self, data: bytes) -> None:
         """Separate our markers from the output. A marker with an unknown key is output."""
-        data, position = self._unscanned + data, 0
+        data = self._unscanned + data
+        position = 0
         for marker in _MARKER.finditer(data):
             sender = marker[1].decode()
             if sender in (self._key, self._exit_key, self._call_key):
@@ -372,5 +381,6 @@ class Sandbox:
         )
 
     def _take_output(self, limit: int) -> str:
-        capture, self._capture = self._capture, self._new_capture()
+        capture = self._capture
+        self._capture = self._new_capture()
         return capture.text(limit).replace(f"{self._dir}/action: ", "bash: ")

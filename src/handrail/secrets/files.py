@@ -102,7 +102,8 @@ def is_in_installed_package(name: str) -> bool:
 
 def find_credentials(folder: Path, skips: Callable[[str], bool] = lambda _: False) -> list[Path]:
     """The credentials files at any depth, but for installed packages' own. No link is followed."""
-    found, waiting = [], [str(folder)]
+    found = []
+    waiting = [str(folder)]
     is_of_packages = holds_installed_packages(str(folder))
     while waiting:
         try:

@@ -89,19 +89,22 @@ class Redactor:
     def part(self, text: str, start: int, end: int) -> str:
         """`text[start:end]`, with a whole mark for any secret that lies in it or across an end."""
         offset = max(0, start - _SURROUNDINGS)
-        rest, found = text[offset : end + _SURROUNDINGS], set[Span]()
+        rest = text[offset : end + _SURROUNDINGS]
+        found = set[Span]()
         for _ in range(_MOST_PASSES):
             if not (new := {*self._find_known(rest), *find_shapes(rest)} - found):
                 break
             found |= new
             for first, last in new:  # as a mark would, but with no change of position
                 rest = rest[:first] + "]" * (last - first) + rest[last:]
-        part, shift = text[start:end], start - offset
+        part = text[start:end]
+        shift = start - offset
         spans = ((max(0, first - shift), min(len(part), last - shift)) for first, last in found)
         return _replace(part, [(first, last) for first, last in spans if first < last])
 
     def learn_secrets(self, secrets: Iterable[Secret]) -> None:
-        anywhere, beside_name = set(), {}
+        anywhere = set()
+        beside_name = {}
         for secret in secrets:
             if is_distinctive(secret.value):
                 # The second form is how it stands in a tool call's arguments.
@@ -167,7 +170,8 @@ def appearances(text: str, secret: Secret, counts_alone: bool) -> Iterator[Span]
 
 def _assignment_pattern(secret: Secret) -> re.Pattern[str]:
     """Matches a word-like value only where it follows its name, or its user in a URL."""
-    name, value = re.escape(secret.name), re.escape(secret.value)
+    name = re.escape(secret.name)
+    value = re.escape(secret.value)
     if secret.name.startswith("://"):
         return re.compile(f"{name}:({value})@")
     quote = r"""\\?["']?"""
@@ -183,7 +187,8 @@ def _occurrences(text: str, value: str) -> Iterator[Span]:
 
 def _replace(text: str, spans: list[Span]) -> str:
     """Spans that overlap each other, or a mark that is there already, become one mark."""
-    parts, position = [], 0
+    parts = []
+    position = 0
     for start, end in sorted([*spans, *_occurrences(text, MARK)]):
         if start >= position:
             parts += [text[position:start], MARK]

@@ -143,7 +143,8 @@ def private_key_lines(text: str) -> Iterator[Span]:
         opened = bool(left and left[1] == "BEGIN" and "PRIVATE KEY" in left[2])
         closed = bool(right and right[1] == "END" and "PRIVATE KEY" in right[2])
         if opened or closed:
-            start, end = left.end() if left else 0, right.start() if right else len(text)
+            start = left.end() if left else 0
+            end = right.start() if right else len(text)
             yield from _key_lines(text, start, end, opened, closed)
 
 

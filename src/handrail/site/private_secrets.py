@@ -61,15 +61,15 @@ class PrivateSecrets:
 
     def wait(self) -> None:
         """Wait a few seconds in all until only large files and many packages are left to search."""
-        wait([self._search, self._mostly_searched], self._patience(), FIRST_COMPLETED)
+        wait([self._search, self._mostly_searched], self._seconds_left(), FIRST_COMPLETED)
         if self._search.done():  # if it failed, nothing may be shown
             self.finish()
 
     def _is_complete(self) -> bool:
-        wait([self._search], self._patience())
+        wait([self._search], self._seconds_left())
         return self._search.done() and not self._search.exception()
 
-    def _patience(self) -> float:
+    def _seconds_left(self) -> float:
         """The seconds that the running search may still be waited for."""
         if self._deadline is None:
             self._deadline = time.monotonic() + _MOST_WAIT_SECONDS

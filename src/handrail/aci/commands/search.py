@@ -87,7 +87,8 @@ def search_dir(context: Context, term: str, dir: str = ".") -> str:
     counts = Counter(hit.path for hit in hits)
     if not complete:
         return f'Found over {len(hits)} matches for "{term}" in {folder}. {_NARROW}'
-    matches, files = plural(len(hits), "match", "es"), plural(len(counts), "file")
+    matches = plural(len(hits), "match", "es")
+    files = plural(len(counts), "file")
     found = f'{matches} for "{term}" in {files} under {folder}'
     if len(counts) > context.settings.max_results:
         hotspots = _hotspots(folder, counts) if context.settings.search_hotspots else ""
