@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import handrail
-from handrail.runlog.log import read_events
+from handrail.runs.log import read_events
 from tests.servers import Say, ScriptedServer
 
 PROJECT = {"calc.py": "def add(a, b):\n    return a - b\n"}

@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from handrail.aci.context import Context as Context
     from handrail.aci.results import CommandError as CommandError
     from handrail.checks.evidence import Evidence as Evidence
-    from handrail.episode.result import Result as Result
     from handrail.errors import HandrailError as HandrailError
     from handrail.errors import InputError as InputError
     from handrail.errors import SandboxError as SandboxError
+    from handrail.runs.result import Result as Result
     from handrail.serving.api import fix as fix
     from handrail.serving.api import fork as fork
     from handrail.serving.api import resume as resume
@@ -34,7 +34,7 @@ _HOMES = {
     "HandrailError": "errors",
     "InputError": "errors",
     "Observation": "aci.computer",
-    "Result": "episode.result",
+    "Result": "runs.result",
     "Run": "serving.handle",
     "SandboxError": "errors",
     "Text": "aci.command",

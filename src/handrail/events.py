@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from time import time as now
 from typing import Literal
 
-from handrail.runlog.events import (
+from handrail.runs.events import (
     Acting,
     Checked,
     Observed,
@@ -14,7 +14,7 @@ from handrail.runlog.events import (
     Told,
     Verified,
 )
-from handrail.runlog.events import Event as LoggedEvent
+from handrail.runs.events import Event as LoggedEvent
 
 __all__ = [
     "Acting",

@@ -16,9 +16,9 @@ from pydantic import Field
 
 from handrail.analysis.atif import to_atif
 from handrail.errors import InputError
-from handrail.runlog.log import read_events
-from handrail.runlog.state import RunState
-from handrail.runlog.totals import total_spent
+from handrail.runs.log import read_events
+from handrail.runs.state import RunState
+from handrail.runs.totals import total_spent
 from handrail.secrets.values import is_secret_name
 from handrail.version import __version__
 

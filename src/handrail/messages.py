@@ -93,3 +93,19 @@ def parse_arguments(text: str) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return arguments if isinstance(arguments, dict) else None
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any] | None:
+    """The arguments of a call, or None if they are not a JSON object."""
+    return parse_arguments(call.arguments)
+
+
+def describe(call: ToolCall) -> str:
+    """An action as a person would like to read it."""
+    arguments = arguments_of(call)
+    if arguments is None:
+        return f"{call.name} {call.arguments}"
+    if call.name == "bash" and "command" in arguments:
+        return str(arguments["command"])
+    parts = (f"\n{k}:\n{v}" if "\n" in str(v) else f" {k}={v!r}" for k, v in arguments.items())
+    return call.name + "".join(sorted(parts, key=lambda part: part[0] == "\n"))

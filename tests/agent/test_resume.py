@@ -8,8 +8,8 @@ import time
 import pytest
 
 import handrail
-from handrail.episode.patches import patch_at
-from handrail.runlog.log import read_events
+from handrail.runs.log import read_events
+from handrail.runs.patches import patch_at
 from tests.runs import (
     FIX,
     HANDRAIL,

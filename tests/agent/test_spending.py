@@ -14,8 +14,8 @@ import handrail
 from handrail.agent import launch
 from handrail.config.settings import load_settings
 from handrail.episode.listener import Listener
-from handrail.runlog.log import read_events
-from handrail.runlog.state import RunState
+from handrail.runs.log import read_events
+from handrail.runs.state import RunState
 from tests import runs
 from tests.evaluation.support import own_tasks, read_report, run_eval
 from tests.runs import bash, events_of, fix_with, model_settings

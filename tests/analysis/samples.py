@@ -8,8 +8,8 @@ import tarfile
 
 from handrail.analysis.library import Library
 from handrail.messages import Message, Reply, ToolCall, Usage
-from handrail.runlog import events
-from handrail.runlog.log import LogWriter
+from handrail.runs import events
+from handrail.runs.log import LogWriter
 from tests.support import shared
 
 REJECTED = "Your proposed edit has introduced new syntax error(s).\n- E999 IndentationError"

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from handrail.analysis.atif import to_atif
+from handrail.analysis.readers.formats import read_transcript
 from handrail.cli import main
-from handrail.runlog.formats import read_transcript
 from tests.analysis.samples import (
     ATTACK,
     OPEN,

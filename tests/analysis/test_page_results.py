@@ -12,8 +12,8 @@ from playwright.sync_api import expect
 import handrail
 from handrail.checks.evidence import Evidence
 from handrail.cli import main
-from handrail.runlog import events
-from handrail.runlog.log import LogWriter, read_events, replace_log
+from handrail.runs import events
+from handrail.runs.log import LogWriter, read_events, replace_log
 from tests.analysis.samples import OPEN, RUN, SUBMIT, batch, own_log, patch, save, swe_agent
 from tests.analysis.serving import press, serving
 from tests.checks.projects import BREAK, FILES, FIX_A, FIX_B, TEST_A, TEST_B

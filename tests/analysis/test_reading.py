@@ -4,9 +4,9 @@ import random
 
 import pytest
 
+from handrail.analysis.readers.formats import read_transcript
 from handrail.cli import main
 from handrail.errors import InputError
-from handrail.runlog.formats import read_transcript
 from tests.analysis.samples import (
     EDIT,
     OPEN,

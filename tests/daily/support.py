@@ -3,7 +3,7 @@
 import json
 
 from handrail.cli import main
-from handrail.episode import catalogue
+from handrail.runs import catalogue
 from tests.runs import bash, model_flags
 from tests.servers import ScriptedServer
 

@@ -3,7 +3,7 @@
 import pytest
 
 from handrail.cli import main
-from handrail.episode.patches import patch_at
+from handrail.runs.patches import patch_at
 from tests.daily.support import FIX_ADD, FIX_HALF, fix, follow_up, latest, result, work
 from tests.runs import sent
 from tests.support import git, write

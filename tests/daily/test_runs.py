@@ -6,9 +6,9 @@ import re
 import pytest
 
 from handrail.cli import main
-from handrail.episode.catalogue import short_name
-from handrail.episode.housekeeping import standing
-from handrail.runlog.log import LogWriter
+from handrail.runs.catalogue import short_name
+from handrail.runs.housekeeping import standing
+from handrail.runs.log import LogWriter
 from tests.daily.support import FIX_ADD, FIX_HALF, fix, follow_up, latest
 from tests.support import git, make_repo, write
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import handrail
+from handrail.analysis.readers.formats import read_transcript
 from handrail.cli import main
 from handrail.config.project import with_project
 from handrail.evaluation import grade, load_tasks
-from handrail.runlog.formats import read_transcript
 from tests.promises.test_stored import MADE_IN, printed
 from tests.runs import bash, model_settings, sent
 from tests.servers import ScriptedServer

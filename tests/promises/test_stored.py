@@ -9,7 +9,7 @@ import pytest
 import handrail
 from handrail.config.settings import load_settings
 from handrail.evaluation import series
-from handrail.runlog import events
+from handrail.runs import events
 from tests.runs import bash, cli, model_settings, sent
 from tests.servers import ScriptedServer
 

@@ -4,7 +4,7 @@ import pytest
 
 import handrail
 from handrail.cli import main
-from handrail.episode.housekeeping import standing
+from handrail.runs.housekeeping import standing
 from tests.runs import cli
 from tests.support import git, make_repo, snapshot, write
 

@@ -2,8 +2,8 @@ import pytest
 
 from handrail import InputError
 from handrail.messages import Native, Reply, ToolCall
-from handrail.runlog.events import Replied, Rewritten, Started, Told
-from handrail.runlog.log import LogWriter, read_events
+from handrail.runs.events import Replied, Rewritten, Started, Told
+from handrail.runs.log import LogWriter, read_events
 
 REPLY = Reply("é\u2028\ud83d", (ToolCall("a", "bash", "{"),), native=Native("chat", [{"x": None}]))
 EVENTS = [

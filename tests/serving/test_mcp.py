@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from handrail.episode.patches import patch_at
+from handrail.runs.patches import patch_at
 from tests.runs import FIX, HANDRAIL, events_of, sent
 from tests.servers import Say, ScriptedServer
 from tests.serving.conftest import EXAMPLES

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import handrail
-from handrail.episode.patches import patch_at
 from handrail.errors import Cancelled
+from handrail.runs.patches import patch_at
 from handrail.serving.episodes import open_episode, settings_for_folder
 from tests.runs import events_of
 from tests.support import eventually, make_repo, running

@@ -17,22 +17,21 @@ from handrail.checks.cross_testing import Patch, cross_test
 from handrail.checks.evidence import Evidence
 from handrail.checks.snapshot import Snapshot
 from handrail.config.model import REPLAY
-from handrail.episode import checkpoints
 from handrail.episode.episode import Episode
-from handrail.episode.folders import ATTEMPTS_NAME, PUBLISHED_NAME, STORE_NAME, WORK_NAME
 from handrail.episode.listener import Cancel, Listener
-from handrail.episode.patches import PATCH_NAME
-from handrail.episode.result import RESULT_NAME, Result, write_result
 from handrail.errors import Cancelled, HandrailError, ProviderError
 from handrail.messages import ToolCall
 from handrail.models.base import Model
 from handrail.models.meter import LimitReached
 from handrail.repository.removal import remove_tree
 from handrail.repository.store import Store
-from handrail.runlog import events
-from handrail.runlog.log import read_events, replace_log
-from handrail.runlog.state import RunState
-from handrail.runlog.totals import spent_by_attempts
+from handrail.runs import checkpoints, events
+from handrail.runs.folders import ATTEMPTS_NAME, PUBLISHED_NAME, STORE_NAME, WORK_NAME
+from handrail.runs.log import read_events, replace_log
+from handrail.runs.patches import PATCH_NAME
+from handrail.runs.result import RESULT_NAME, Result, write_result
+from handrail.runs.state import RunState
+from handrail.runs.totals import spent_by_attempts
 from handrail.site.blueprint import Blueprint
 from handrail.site.site import Site
 from handrail.stop_reasons import INFRASTRUCTURE_FAILURES, StopReason

@@ -10,8 +10,8 @@ from handrail.config.agent import Limits
 from handrail.config.settings import Settings
 from handrail.episode.episode import Episode
 from handrail.models.meter import Charge, Meter, Quote
-from handrail.runlog.events import Charged, Metered, Waited
-from handrail.runlog.state import RunState
+from handrail.runs.events import Charged, Metered, Waited
+from handrail.runs.state import RunState
 from handrail.stop_reasons import StopReason
 
 _LOW = 0.85

@@ -12,7 +12,7 @@ from handrail.checks.snapshot import Snapshot
 from handrail.config.settings import Settings
 from handrail.episode.episode import Episode
 from handrail.errors import Cancelled, SetupFailed
-from handrail.runlog.events import Checked, Observed
+from handrail.runs.events import Checked, Observed
 from handrail.stop_reasons import StopReason
 
 _NOT_ASKED = (

@@ -19,19 +19,8 @@ from handrail.agent.human import Human
 from handrail.agent.run import Run
 from handrail.config.model import REPLAY, ModelSettings
 from handrail.config.settings import Settings, validate
-from handrail.episode import follow_up, stored_settings, travel
 from handrail.episode.episode import Episode, PublishedCheckout
-from handrail.episode.folders import (
-    PUBLISHED_NAME,
-    STORE_NAME,
-    existing_run,
-    has_reply,
-    new_run,
-    writing,
-)
 from handrail.episode.listener import Listener
-from handrail.episode.patches import check_step, earlier_patch_file
-from handrail.episode.result import Result, finished_result
 from handrail.errors import InputError
 from handrail.messages import Image
 from handrail.models.base import Model
@@ -39,9 +28,19 @@ from handrail.models.estimates import is_self_hosted
 from handrail.models.providers import connect
 from handrail.repository.locating import existing_folder
 from handrail.repository.store import Store
-from handrail.runlog import events
-from handrail.runlog.log import read_events
-from handrail.runlog.state import RunState
+from handrail.runs import events, follow_up, stored_settings, travel
+from handrail.runs.folders import (
+    PUBLISHED_NAME,
+    STORE_NAME,
+    existing_run,
+    has_reply,
+    new_run,
+    writing,
+)
+from handrail.runs.log import read_events
+from handrail.runs.patches import check_step, earlier_patch_file
+from handrail.runs.result import Result, finished_result
+from handrail.runs.state import RunState
 from handrail.sandbox.kinds import check_available
 from handrail.secrets.credentials import NO_CREDENTIALS, Credentials
 from handrail.stop_reasons import StopReason

@@ -8,13 +8,13 @@ from handrail.agent.evidence import review_evidence
 from handrail.agent.house_rules import NestedRules
 from handrail.agent.masking import Masking
 from handrail.agent.opening import describe_state
-from handrail.agent.replies import arguments_of, interpret
+from handrail.agent.replies import interpret
 from handrail.agent.verification import review_submission
 from handrail.episode.episode import Episode
 from handrail.errors import Cancelled, ContextOverflow, PossibleOverflow, Refused
-from handrail.messages import Reply, ToolCall
+from handrail.messages import Reply, ToolCall, arguments_of
 from handrail.models.base import Model
-from handrail.runlog.events import Charged, Observed, Rewritten, Told
+from handrail.runs.events import Charged, Observed, Rewritten, Told
 from handrail.stop_reasons import StopReason
 
 _NO_ANSWER = "The user leaves it to you. Say in your summary what you chose."

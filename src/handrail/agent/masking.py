@@ -7,8 +7,8 @@ from handrail.aci.commands.file_viewer import plural
 from handrail.config.agent import AgentSettings
 from handrail.config.model import Prices
 from handrail.messages import CHARACTERS_A_TOKEN, Message
-from handrail.runlog.events import Rewritten
-from handrail.runlog.history import History
+from handrail.runs.events import Rewritten
+from handrail.runs.history import History
 
 _NEARLY_FULL = 0.85
 # Masking must earn back its cache writes within this many steps, a typical run's remainder.

@@ -10,8 +10,8 @@ from handrail.checks.snapshot import FolderSnapshot
 from handrail.config.agent import render
 from handrail.config.settings import Settings
 from handrail.messages import Message
-from handrail.runlog.events import Prepared
-from handrail.runlog.state import RunState
+from handrail.runs.events import Prepared
+from handrail.runs.state import RunState
 
 _LEAVE_A_TEST = "Leave a test in the project's own suite that fails without your fix."
 

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from handrail.agent.replies import arguments_of, compose, describe
+from handrail.agent.replies import compose
+from handrail.analysis.readers.formats import read_transcript
+from handrail.analysis.readers.swe_agent import is_stop_marker
 from handrail.bash.quoting import substitute
 from handrail.config.model import REPLAY
 from handrail.errors import InputError, OutOfReplies
-from handrail.messages import Message, Reply, Tool, ToolCall
+from handrail.messages import Message, Reply, Tool, ToolCall, arguments_of, describe
 from handrail.models.base import Model
-from handrail.runlog.events import Moved, Prepared, Replied
-from handrail.runlog.formats import read_transcript
-from handrail.runlog.log import read_events
-from handrail.runlog.state import RunState
-from handrail.runlog.swe_agent import is_stop_marker
+from handrail.runs.events import Moved, Prepared, Replied
+from handrail.runs.log import read_events
+from handrail.runs.state import RunState
 
 
 class Replay(Model):

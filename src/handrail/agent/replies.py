@@ -3,12 +3,11 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from handrail.bash.texts import BLOCK_COMMANDS, passages
-from handrail.messages import Reply, Tool, ToolCall, parse_arguments
+from handrail.messages import Reply, Tool, ToolCall
 from handrail.models.text_calls import split_calls
-from handrail.runlog.events import Replied
+from handrail.runs.events import Replied
 
 _FENCE = re.compile(r"(`{3,})([\w+-]*)\s*")
 _CUT_OFF = (
@@ -25,22 +24,6 @@ _NO_BLOCK = (
 
 def bash_call(action: str, id: str = "") -> ToolCall:
     return ToolCall(id, "bash", json.dumps({"command": action}))
-
-
-def arguments_of(call: ToolCall) -> dict[str, Any] | None:
-    """The arguments of a call, or None if they are not a JSON object."""
-    return parse_arguments(call.arguments)
-
-
-def describe(call: ToolCall) -> str:
-    """An action as a person would like to read it."""
-    arguments = arguments_of(call)
-    if arguments is None:
-        return f"{call.name} {call.arguments}"
-    if call.name == "bash" and "command" in arguments:
-        return str(arguments["command"])
-    parts = (f"\n{k}:\n{v}" if "\n" in str(v) else f" {k}={v!r}" for k, v in arguments.items())
-    return call.name + "".join(sorted(parts, key=lambda part: part[0] == "\n"))
 
 
 def interpret(reply: Reply, step: int, tools: Sequence[Tool]) -> Replied:

@@ -9,7 +9,7 @@ from pathlib import Path
 from handrail.agent.replies import bash_call
 from handrail.messages import CHARACTERS_A_TOKEN, Reply
 from handrail.repository.test_paths import is_test
-from handrail.runlog.events import Replied
+from handrail.runs.events import Replied
 
 MOST_FILES = 20
 _MOST_FILE_BYTES = 2 << 20

@@ -11,8 +11,6 @@ from handrail.agent.loop import Agent, as_hint
 from handrail.agent.opening import open_conversation
 from handrail.agent.verification import check_starting_files
 from handrail.episode.episode import Episode
-from handrail.episode.patches import PATCH_NAME
-from handrail.episode.result import RESULT_NAME, Result
 from handrail.errors import (
     Cancelled,
     ContextOverflow,
@@ -25,7 +23,9 @@ from handrail.errors import (
 )
 from handrail.models.base import Model
 from handrail.models.meter import LimitReached
-from handrail.runlog.events import Abandoned
+from handrail.runs.events import Abandoned
+from handrail.runs.patches import PATCH_NAME
+from handrail.runs.result import RESULT_NAME, Result
 from handrail.stop_reasons import StopReason
 
 _STOP_REASONS = (

@@ -8,9 +8,9 @@ from statistics import fmean
 
 from handrail.agent.tags import tagged
 from handrail.checks.results import Outcome, TestResult
-from handrail.episode.result import Result
 from handrail.messages import Message
 from handrail.repository.test_paths import is_source
+from handrail.runs.result import Result
 from handrail.stop_reasons import StopReason
 
 _MOST_DIFF_CHARACTERS = 30_000

@@ -15,7 +15,7 @@ from handrail.printable import listed
 from handrail.repository.removal import remove_tree
 from handrail.repository.store import Store, Update
 from handrail.repository.transaction import change_folder
-from handrail.runlog.events import Observed, Verified
+from handrail.runs.events import Observed, Verified
 from handrail.sandbox.diagnosis import why_it_cannot_run
 from handrail.sandbox.shell import Execution
 from handrail.sandbox.unreachable import ports_kept_out, server_advice

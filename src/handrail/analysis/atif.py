@@ -1,6 +1,6 @@
 """Writes a run in Harbor's Agent Trajectory Interchange Format.
 
-What the format has no field for goes under `extra.handrail`, which runlog/atif.py reads back.
+What the format has no field for goes under `extra.handrail`, which readers/atif.py reads back.
 """
 
 import hashlib
@@ -11,11 +11,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from handrail.agent.replies import arguments_of
-from handrail.messages import Message, Tool, ToolCall, Usage
-from handrail.runlog.atif import SAMPLING
-from handrail.runlog.formats import read_transcript
-from handrail.runlog.transcript import Transcript, Turn
+from handrail.analysis.readers.atif import SAMPLING
+from handrail.analysis.readers.formats import read_transcript
+from handrail.analysis.transcript import Transcript, Turn
+from handrail.messages import Message, Tool, ToolCall, Usage, arguments_of
 from handrail.secrets.redaction import JsonRedactor
 
 Json = dict[str, Any]

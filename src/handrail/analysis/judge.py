@@ -8,17 +8,16 @@ from pathlib import Path
 
 import platformdirs
 
-from handrail.agent.replies import describe
 from handrail.analysis.failures import Failure
 from handrail.analysis.library import Library
+from handrail.analysis.transcript import Transcript
 from handrail.config.agent import Limits
 from handrail.errors import ContextOverflow, ProviderError
-from handrail.messages import Message
+from handrail.messages import Message, describe
 from handrail.models.base import Model
 from handrail.models.estimates import ESTIMATE_NOTE, FREE_NOTE
 from handrail.models.meter import LimitReached, Meter
 from handrail.private_files import open_private
-from handrail.runlog.transcript import Transcript
 
 _INSTRUCTIONS = """\
 A coding agent tried to fix an issue, and its patch failed the hidden tests. Decide why.

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from handrail.analysis.readers.formats import read_transcript, reading
 from handrail.analysis.summary import RUNNING, Summary, summarise
+from handrail.analysis.transcript import Transcript
 from handrail.analysis.verdicts import (
     VERDICT_FILES,
     Verdicts,
@@ -20,10 +22,7 @@ from handrail.analysis.verdicts import (
     verdict_files,
 )
 from handrail.errors import InputError
-from handrail.runlog.formats import read_transcript, reading
-from handrail.runlog.log import LOG_NAME
-from handrail.runlog.own import is_being_written
-from handrail.runlog.transcript import Transcript
+from handrail.runs.log import LOG_NAME, is_being_written
 
 _SIGNATURE = re.compile(rb'"(schema_version": ?"ATIF-|trajectory_format": ?"mini-swe-agent)')
 _RUN_PARTS = ("patch.diff", "result.json", "checkpoints")

@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from handrail.agent.replies import arguments_of
 from handrail.analysis.patches import same_file
 from handrail.analysis.shell import Invocation, invocations
+from handrail.analysis.transcript import Action, Turn
 from handrail.analysis.wording import recover_facts
 from handrail.facts import EditOutcome, EditReport, Facts, Window
-from handrail.runlog.transcript import Action, Turn
+from handrail.messages import arguments_of
 
 KINDS = ("reproduce", "search", "view", "edit", "run", "submit", "other")
 # A step that does several things is named after the first of these that it does.

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from handrail.agent.replies import describe
 from handrail.analysis.atif import Json, sampling, tool_schema
-from handrail.messages import Message
-from handrail.runlog.swe_agent import is_stop_marker
-from handrail.runlog.transcript import Transcript
+from handrail.analysis.readers.swe_agent import is_stop_marker
+from handrail.analysis.transcript import Transcript
+from handrail.messages import Message, describe
 
 
 def examples(run: Transcript, name: str) -> Iterator[Json]:

@@ -15,7 +15,7 @@ from handrail.analysis.operations import (
     operations_of,
 )
 from handrail.analysis.patches import Patch, is_near, modified, read_patch
-from handrail.runlog.transcript import Transcript
+from handrail.analysis.transcript import Transcript
 from handrail.secrets.excerpts import excerpt
 
 # These stand in place of a stop reason.

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from handrail.analysis.readers.formats import read_bytes, read_json, reading
 from handrail.errors import InputError
-from handrail.runlog.formats import read_bytes, read_json, reading
-from handrail.runlog.log import LOG_NAME, folder_name
+from handrail.runs.log import LOG_NAME, folder_name
 
 # Of `handrail eval` (the first is written as it goes), SWE-bench and its leaderboard.
 VERDICT_FILES = (

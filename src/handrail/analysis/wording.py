@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from handrail.analysis.shell import Invocation
+from handrail.analysis.transcript import Action
 from handrail.bash.texts import BLOCK_COMMANDS, passages
 from handrail.facts import EditOutcome, EditReport, Facts, Window
-from handrail.runlog.transcript import Action
 
 _WINDOW = re.compile(
     r"(?m)^\[File: (?P<path>.+?) \((?P<total>\d{1,9}) lines? total.*"

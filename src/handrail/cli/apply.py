@@ -34,10 +34,10 @@ def run(options: Namespace) -> int:
 
 def _undo(options: Namespace) -> int:
     from handrail.cli import flags
-    from handrail.episode.catalogue import short_name
-    from handrail.episode.undo import undo
     from handrail.errors import InputError
     from handrail.printable import listed, visible
+    from handrail.runs.catalogue import short_name
+    from handrail.runs.undo import undo
 
     if options.force:
         raise InputError("--force does not go with --undo, which never drops your later edits")
@@ -60,14 +60,13 @@ def _undo(options: Namespace) -> int:
 
 
 def _apply(options: Namespace) -> int:
-    from handrail.episode.commits import commit_run
-    from handrail.episode.patches import apply_patch, saved_patch
     from handrail.errors import InputError
     from handrail.printable import visible
     from handrail.repository.locating import existing_folder
-    from handrail.runlog.log import read_events
-    from handrail.runlog.own import is_being_written
-    from handrail.runlog.state import RunState
+    from handrail.runs.commits import commit_run
+    from handrail.runs.log import is_being_written, read_events
+    from handrail.runs.patches import apply_patch, saved_patch
+    from handrail.runs.state import RunState
     from handrail.stop_reasons import StopReason
 
     folder = run_names.chosen(options)

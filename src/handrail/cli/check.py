@@ -33,8 +33,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     from handrail.checks import report
-    from handrail.episode import catalogue
     from handrail.printable import visible
+    from handrail.runs import catalogue
     from handrail.serving.checking import MOST_PATCH_BYTES, check_with, tidy
 
     def tell(text: str) -> None:

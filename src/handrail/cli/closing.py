@@ -9,9 +9,9 @@ from handrail.cli import flags, outcome
 from handrail.cli.announcing import Announcer
 from handrail.cli.apply import applied_message
 from handrail.cli.terminal import Terminal, ask, has_terminal
-from handrail.episode.result import Result
 from handrail.errors import InputError
-from handrail.runlog.log import read_start
+from handrail.runs.log import read_start
+from handrail.runs.result import Result
 from handrail.stop_reasons import StopReason
 
 

@@ -12,7 +12,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from handrail.episode.patches import patch_at
+    from handrail.runs.patches import patch_at
 
     print_patch(patch_at(run_names.chosen(options), options.at))
     return 0

@@ -124,7 +124,7 @@ def _model(settings: "Settings", ask_it: bool) -> Iterator[Row]:
     from handrail.models.estimates import ESTIMATE_NOTE, FREE_NOTE
     from handrail.models.meter import Meter
     from handrail.models.remote import RemoteModel
-    from handrail.runlog.state import RunState
+    from handrail.runs.state import RunState
 
     for name in filter(None, ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", settings.model.api_key_env)):
         if name.isidentifier():  # never print a key that was given in place of a name

@@ -11,7 +11,7 @@ from handrail.episode.listener import Listener
 from handrail.errors import InputError, ServiceFailed, SetupFailed
 from handrail.printable import visible
 from handrail.repository.removal import remove_tree
-from handrail.runlog.state import RunState
+from handrail.runs.state import RunState
 
 
 def try_check(repo: Path, settings: Settings, hint: str | None) -> int:

@@ -93,8 +93,8 @@ def _without_cut_logs(runs: Sequence["Summary"]) -> list["Summary"]:
 
 def _records(library: "Library", run: "Summary", format: str) -> Iterator[dict[str, Any]]:
     from handrail.analysis.atif import atif_document
+    from handrail.analysis.readers.formats import reading
     from handrail.analysis.sft import examples
-    from handrail.runlog.formats import reading
 
     try:
         with reading(Path(run.path)):

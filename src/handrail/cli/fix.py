@@ -47,9 +47,9 @@ def _fix(options: Namespace, terminal: "Terminal", announcer: "Announcer") -> in
     from handrail.cli.terminal import confirm_sandbox
     from handrail.config.project import with_project
     from handrail.config.settings import load_settings
-    from handrail.episode import catalogue
     from handrail.forge.address import parse_address
     from handrail.messages import Image
+    from handrail.runs import catalogue
 
     address = parse_address(options.issue)
     forge = announcer.connect(options.issue, is_new_run=True)

@@ -31,7 +31,7 @@ def run(options: Namespace) -> int:
 def _fork(options: Namespace, terminal: "Terminal", announcer: "Announcer") -> int:
     from handrail.agent import launch
     from handrail.cli.closing import close, proposal_for_stored_run
-    from handrail.episode import catalogue
+    from handrail.runs import catalogue
 
     options.run = run_names.chosen(options)
     overrides = flags.overrides(options)

@@ -10,11 +10,11 @@ from dataclasses import asdict
 from typing import TextIO
 
 from handrail.cli.terminal import Terminal
-from handrail.episode.result import Result, as_json
 from handrail.errors import HandrailError
 from handrail.messages import Delta
-from handrail.runlog.events import Event
-from handrail.runlog.state import RunState
+from handrail.runs.events import Event
+from handrail.runs.result import Result, as_json
+from handrail.runs.state import RunState
 from handrail.serving.feed import Feed
 
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from handrail.checks.report import as_text, headline
 from handrail.cli.apply import applied_message
 from handrail.cli.terminal import Terminal, money
-from handrail.episode.catalogue import short_name
-from handrail.episode.result import Result
 from handrail.errors import HandrailError, InputError, ProviderError, SandboxError
+from handrail.runs.catalogue import short_name
+from handrail.runs.result import Result
 from handrail.stop_reasons import StopReason
 
 _ERRORS: dict[str, type[HandrailError]] = {

@@ -9,10 +9,7 @@ from pathlib import Path
 
 from handrail.cli.terminal import Terminal, ask, has_terminal
 from handrail.config.settings import Settings
-from handrail.episode import stored_settings
 from handrail.episode.episode import PublishedCheckout
-from handrail.episode.folders import existing_run
-from handrail.episode.result import Result
 from handrail.errors import HandrailError, InputError, ProviderError
 from handrail.forge import lfs, published
 from handrail.forge.exposure import run_exposure, sandbox_exposure
@@ -20,9 +17,12 @@ from handrail.forge.proposal import propose
 from handrail.forge.remotes import require_push_access
 from handrail.forge.services import Forge
 from handrail.printable import listed
-from handrail.runlog.events import Base
-from handrail.runlog.log import read_events
-from handrail.runlog.state import RunState
+from handrail.runs import stored_settings
+from handrail.runs.events import Base
+from handrail.runs.folders import existing_run
+from handrail.runs.log import read_events
+from handrail.runs.result import Result
+from handrail.runs.state import RunState
 
 
 class PullRequest:

@@ -14,10 +14,10 @@ def add_argument(parser: ArgumentParser) -> None:
 
 def chosen(options: Namespace) -> Path:
     from handrail.cli import flags
-    from handrail.episode import catalogue
-    from handrail.episode.folders import existing_run
     from handrail.printable import visible
-    from handrail.runlog.log import read_start
+    from handrail.runs import catalogue
+    from handrail.runs.folders import existing_run
+    from handrail.runs.log import read_start
 
     if options.run == "":  # as from a shell variable that was never set
         raise InputError("RUN is empty; name a run, or leave it out for the latest")

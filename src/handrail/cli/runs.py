@@ -8,7 +8,7 @@ from handrail.cli import eval_flags, flags
 from handrail.errors import InputError
 
 if TYPE_CHECKING:
-    from handrail.episode.housekeeping import Standing
+    from handrail.runs.housekeeping import Standing
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -27,8 +27,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     from handrail.cli.terminal import ask, has_terminal
-    from handrail.episode import catalogue, housekeeping
-    from handrail.episode.folders import existing_run
+    from handrail.runs import catalogue, housekeeping
+    from handrail.runs.folders import existing_run
 
     if (options.days or options.yes) and not options.prune:
         raise InputError("--days and --yes go with --prune")
@@ -62,7 +62,7 @@ def run(options: Namespace) -> int:
 def _show(runs: list["Standing"], with_repo: bool) -> None:
     from handrail.cli.compare_tables import Sheet, table_console, to_terminal
     from handrail.cli.terminal import money
-    from handrail.episode.catalogue import short_name
+    from handrail.runs.catalogue import short_name
 
     rows = [
         [

@@ -7,21 +7,20 @@ import sys
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
-from handrail.agent.replies import describe
 from handrail.cli.patch_display import styled_patch
 from handrail.config.model import REPLAY
 from handrail.config.settings import Settings
 from handrail.episode.listener import Listener
-from handrail.episode.result import Result
 from handrail.errors import InputError
 from handrail.facts import Facts, Window
 from handrail.keyboard.typeahead import collecting
 from handrail.keyboard.typeahead import has_terminal as has_terminal
-from handrail.messages import Delta, ToolCall
+from handrail.messages import Delta, ToolCall, describe
 from handrail.models.estimates import ESTIMATE_NOTE, FREE_NOTE
 from handrail.printable import visible
-from handrail.runlog import events
-from handrail.runlog.state import RunState
+from handrail.runs import events
+from handrail.runs.result import Result
+from handrail.runs.state import RunState
 from handrail.sandbox.bubblewrap import why_unusable
 
 _MOST_LINES = 14

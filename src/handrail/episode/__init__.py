@@ -1,1 +1,1 @@
-"""A logged conversation with a site, and the run folder that stores it."""
+"""A logged conversation with a site."""

@@ -17,19 +17,18 @@ from typing import Any, NamedTuple
 from handrail.aci.command import Command
 from handrail.aci.computer import Computer, Observation
 from handrail.config.settings import Settings
-from handrail.episode import checkpoints, follow_up, stored_settings
-from handrail.episode.folders import PUBLISHED_NAME, STORE_NAME, WORK_NAME, new_run
 from handrail.episode.listener import Listener
-from handrail.episode.result import Result, write_result
 from handrail.errors import HandrailError, InputError
 from handrail.messages import Image, Reply, ToolCall
 from handrail.printable import listed
 from handrail.repository.locating import existing_folder
 from handrail.repository.removal import empty_out, remove_tree
 from handrail.repository.store import Store
-from handrail.runlog import events
-from handrail.runlog.log import LogWriter, read_events
-from handrail.runlog.state import RunState
+from handrail.runs import checkpoints, events, follow_up, stored_settings
+from handrail.runs.folders import PUBLISHED_NAME, STORE_NAME, WORK_NAME, new_run
+from handrail.runs.log import LogWriter, read_events
+from handrail.runs.result import Result, write_result
+from handrail.runs.state import RunState
 from handrail.secrets.redaction import JsonRedactor, Redactor
 from handrail.site.blueprint import Blueprint, Checkpoint, Mode
 from handrail.site.run_secrets import remember

@@ -10,8 +10,8 @@ from typing import Protocol
 from handrail.messages import Delta, ToolCall
 from handrail.models.meter import SharedBudget
 from handrail.printable import visible
-from handrail.runlog.events import Event
-from handrail.runlog.state import RunState
+from handrail.runs.events import Event
+from handrail.runs.state import RunState
 from handrail.secrets.credentials import NO_CREDENTIALS
 
 

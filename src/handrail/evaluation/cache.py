@@ -10,7 +10,7 @@ import platformdirs
 from handrail.errors import SandboxError
 from handrail.evaluation.fingerprints import digest
 from handrail.repository.removal import remove_tree
-from handrail.runlog.log import folder_name
+from handrail.runs.log import folder_name
 from handrail.secrets.excerpts import excerpt
 
 _BUILD_SECONDS = 3600

@@ -12,8 +12,8 @@ from handrail.errors import Cancelled
 from handrail.evaluation.series import Series
 from handrail.evaluation.spending import Expense
 from handrail.models.meter import Charge
-from handrail.runlog.events import Event, Observed, Replied
-from handrail.runlog.state import RunState
+from handrail.runs.events import Event, Observed, Replied
+from handrail.runs.state import RunState
 
 
 class Account(Protocol):

@@ -9,9 +9,7 @@ from typing import Literal
 from handrail.agent import launch
 from handrail.config.model import REPLAY
 from handrail.config.settings import Settings
-from handrail.episode.folders import ATTEMPTS_NAME
 from handrail.episode.listener import Listener
-from handrail.episode.result import Result, write_result
 from handrail.errors import HandrailError, InputError
 from handrail.evaluation.control import Account, Control
 from handrail.evaluation.fingerprints import CODE_VERSION
@@ -22,8 +20,10 @@ from handrail.evaluation.series import CONNECTION
 from handrail.evaluation.task import Task, Verdict, distinct_name, prepare
 from handrail.printable import listed
 from handrail.repository.removal import remove_tree
-from handrail.runlog.log import LOG_NAME, folder_name
-from handrail.runlog.totals import total_spent
+from handrail.runs.folders import ATTEMPTS_NAME
+from handrail.runs.log import LOG_NAME, folder_name
+from handrail.runs.result import Result, write_result
+from handrail.runs.totals import total_spent
 from handrail.secrets.redaction import Redactor
 from handrail.stop_reasons import INFRASTRUCTURE_FAILURES, StopReason
 

@@ -22,8 +22,8 @@ from handrail.models.estimates import ESTIMATE_NOTE, is_self_hosted
 from handrail.models.prices import look_up
 from handrail.models.providers import server_url
 from handrail.repository.removal import remove_tree
-from handrail.runlog.log import folder_name
-from handrail.runlog.state import RunState
+from handrail.runs.log import folder_name
+from handrail.runs.state import RunState
 from handrail.sandbox.kinds import check_available
 
 _LOCK_NAME = ".lock"

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from handrail.episode.folders import has_reply
 from handrail.evaluation.jsonl import AppendOnlyFile
-from handrail.runlog.log import LOG_NAME, read_events
-from handrail.runlog.state import RunState
+from handrail.runs.folders import has_reply
+from handrail.runs.log import LOG_NAME, read_events
+from handrail.runs.state import RunState
 
 # "error" is a failure of the infrastructure. It and "stopped" are tried again at the next start.
 Status = Literal["resolved", "unresolved", "error", "stopped", "sound", "broken"]

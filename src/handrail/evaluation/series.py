@@ -17,8 +17,8 @@ from handrail.evaluation.jsonl import write_lines
 from handrail.evaluation.results import ResultsFile, TaskResult, paid_state
 from handrail.evaluation.spending import Expense, Spending
 from handrail.evaluation.task import distinct_name
-from handrail.runlog.log import folder_name
-from handrail.runlog.totals import total_spent
+from handrail.runs.log import folder_name
+from handrail.runs.totals import total_spent
 from handrail.secrets.redaction import MARK
 from handrail.secrets.shapes import find_shapes
 from handrail.secrets.values import secrets_of_variable

@@ -14,7 +14,7 @@ from handrail.config.settings import Settings, load_settings
 from handrail.errors import InputError
 from handrail.evaluation import fingerprints
 from handrail.evaluation.other_copies import python_packages
-from handrail.runlog.log import folder_name
+from handrail.runs.log import folder_name
 
 ROOT = "/testbed"
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"

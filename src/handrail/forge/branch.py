@@ -8,7 +8,7 @@ from handrail.errors import InputError
 from handrail.forge.remotes import remote_git
 from handrail.forge.services import Forge
 from handrail.repository.git import GitError, git, line, private_env
-from handrail.runlog import events
+from handrail.runs import events
 
 _NAME, _EMAIL = "Handrail", "handrail@localhost"
 

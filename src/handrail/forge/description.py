@@ -1,8 +1,8 @@
 """A run's patch in words, for a draft and for a job's summary."""
 
 from handrail.checks.report import as_markdown
-from handrail.episode.result import Result
 from handrail.forge.inert import MOST_BYTES, as_block, defused
+from handrail.runs.result import Result
 from handrail.secrets.redaction import Redactor
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from handrail.config.sandbox import SandboxSettings
 from handrail.repository.locating import tracking_repository
-from handrail.runlog import events
+from handrail.runs import events
 
 
 def sandbox_exposure(sandbox: SandboxSettings, repo: Path | None) -> str | None:

@@ -7,7 +7,7 @@ from handrail.forge.published import Unpublishable
 from handrail.repository.checkouts import Checkout
 from handrail.repository.history import History, blob_id
 from handrail.repository.store import Store, Update
-from handrail.runlog import events
+from handrail.runs import events
 from handrail.secrets.files import is_in_installed_package
 from handrail.secrets.named import is_wordy, named_values
 from handrail.secrets.redaction import Redactor, is_typed_in

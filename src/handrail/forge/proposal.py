@@ -6,8 +6,6 @@ from pathlib import Path
 
 from handrail.agent.verification import check_patched
 from handrail.config.settings import Settings
-from handrail.episode.folders import STORE_NAME
-from handrail.episode.result import Result
 from handrail.errors import InputError
 from handrail.forge import lfs, published
 from handrail.forge.branch import Branch
@@ -22,8 +20,10 @@ from handrail.repository.git import as_input, git, line, names, private_env
 from handrail.repository.merging import MergeConflict, merge
 from handrail.repository.patches import read_patch
 from handrail.repository.store import NO_OBJECT, Store, Update
-from handrail.runlog.events import Base, Event
-from handrail.runlog.state import RunState
+from handrail.runs.events import Base, Event
+from handrail.runs.folders import STORE_NAME
+from handrail.runs.result import Result
+from handrail.runs.state import RunState
 from handrail.secrets.redaction import Redactor
 from handrail.stop_reasons import StopReason
 

@@ -10,7 +10,7 @@ from handrail.forge.services import Forge
 from handrail.repository.checkouts import Checkout
 from handrail.repository.git import GitError, git, line, names
 from handrail.repository.locating import tracking_repository
-from handrail.runlog.events import Base
+from handrail.runs.events import Base
 
 _BRANCHES = "refs/heads/"
 # None of the user's settings may change the files. A filter can put a password into one.

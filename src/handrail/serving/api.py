@@ -9,10 +9,10 @@ from handrail.agent import launch
 from handrail.config.project import with_project
 from handrail.config.settings import load_settings
 from handrail.episode.listener import Listener
-from handrail.episode.result import Result
 from handrail.forge.address import parse_address
 from handrail.messages import Image
 from handrail.repository.locating import existing_folder
+from handrail.runs.result import Result
 from handrail.secrets.credentials import Credentials
 from handrail.serving.handle import Approve, Run
 

@@ -12,15 +12,15 @@ from handrail.checks.evidence import Evidence
 from handrail.checks.gathering import gather
 from handrail.config.project import with_project
 from handrail.config.settings import Settings, flatten, load_settings
-from handrail.episode import checkpoints, stored_settings
-from handrail.episode.folders import STORE_NAME, existing_run
-from handrail.episode.patches import final_patch
 from handrail.errors import InputError, SandboxError, ServiceFailed, SetupFailed
 from handrail.repository.locating import existing_folder, surrounding_repository
 from handrail.repository.removal import scratch_folder
 from handrail.repository.store import Store
-from handrail.runlog.log import read_events
-from handrail.runlog.state import RunState
+from handrail.runs import checkpoints, stored_settings
+from handrail.runs.folders import STORE_NAME, existing_run
+from handrail.runs.log import read_events
+from handrail.runs.patches import final_patch
+from handrail.runs.state import RunState
 from handrail.sandbox.kinds import check_available
 from handrail.secrets.redaction import Redactor
 from handrail.site.blueprint import Blueprint

@@ -12,13 +12,13 @@ from handrail.config.reference import declared
 from handrail.config.section import Obeyed
 from handrail.config.settings import Settings, flatten, keys_set_by_user, load_settings
 from handrail.episode.episode import Episode
-from handrail.episode.folders import WORK_NAME
 from handrail.episode.listener import Listener
 from handrail.errors import HandrailError, InputError
 from handrail.messages import Message
 from handrail.repository.removal import remove_tree
-from handrail.runlog.events import Prepared
-from handrail.runlog.state import RunState
+from handrail.runs.events import Prepared
+from handrail.runs.folders import WORK_NAME
+from handrail.runs.state import RunState
 from handrail.sandbox.kinds import check_available
 from handrail.site.blueprint import Mode
 

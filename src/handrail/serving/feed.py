@@ -6,8 +6,8 @@ from dataclasses import replace
 from handrail import events
 from handrail.episode.listener import Listener
 from handrail.messages import Delta
-from handrail.runlog.events import Event
-from handrail.runlog.state import RunState
+from handrail.runs.events import Event
+from handrail.runs.state import RunState
 
 
 class Feed(Listener):

@@ -11,10 +11,10 @@ from functools import partial
 from typing import Any
 
 from handrail.episode.listener import Listener
-from handrail.episode.result import Result
 from handrail.errors import Cancelled, InputError
 from handrail.events import Event
 from handrail.messages import ToolCall
+from handrail.runs.result import Result
 from handrail.secrets.credentials import Credentials
 from handrail.serving.feed import Feed
 from handrail.threads import in_thread

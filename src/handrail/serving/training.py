@@ -22,7 +22,7 @@ from handrail.evaluation.task import Task, Verdict, prepare
 from handrail.evaluation.tasks.own import OwnTask
 from handrail.models.traits import family
 from handrail.repository.removal import remove_tree
-from handrail.runlog.log import folder_name
+from handrail.runs.log import folder_name
 from handrail.serving.episodes import open_episode, settings_for_task
 from handrail.serving.schemas import Sdk, schema
 from handrail.serving.verdict_files import save_verdict

@@ -5,17 +5,16 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from handrail.agent.replies import describe
 from handrail.analysis.failures import CATEGORIES, steps_showing
 from handrail.analysis.library import Library
 from handrail.analysis.operations import KINDS, ActionEffects, main_operation, operations_of
 from handrail.analysis.patches import modified, read_patch
 from handrail.analysis.statistics import analyse
 from handrail.analysis.summary import Summary, read_effects
+from handrail.analysis.transcript import Action, Transcript, Turn
 from handrail.errors import HandrailError
-from handrail.messages import Message
+from handrail.messages import Message, describe
 from handrail.repository.store import Store
-from handrail.runlog.transcript import Action, Transcript, Turn
 from handrail.viewer.results import result
 
 Json = dict[str, Any]

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TextIO
 
 from handrail.analysis.library import Library
+from handrail.analysis.readers.formats import reading
 from handrail.analysis.summary import RUNNING, title_of
 from handrail.errors import InputError
-from handrail.runlog.formats import reading
 from handrail.secrets.redaction import JsonRedactor, Redactor
 from handrail.viewer import content
 

@@ -4,13 +4,13 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
+from handrail.analysis.readers.own import read_own
+from handrail.analysis.transcript import Transcript
 from handrail.checks.evidence import LISTS, Evidence
 from handrail.checks.report import HEADINGS, headline
-from handrail.episode.folders import ATTEMPTS_NAME
 from handrail.errors import InputError
-from handrail.runlog.events import Attempt
-from handrail.runlog.own import read_own
-from handrail.runlog.transcript import Transcript
+from handrail.runs.events import Attempt
+from handrail.runs.folders import ATTEMPTS_NAME
 
 Json = dict[str, Any]
 

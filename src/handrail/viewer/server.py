@@ -13,8 +13,8 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 from handrail.analysis.library import Library
+from handrail.analysis.readers.formats import reading
 from handrail.errors import InputError
-from handrail.runlog.formats import reading
 from handrail.viewer import content
 from handrail.viewer.html import page_frame
 

@@ -1,20 +1,19 @@
 """Reads a Handrail run as a transcript."""
 
-import fcntl
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from handrail.analysis.transcript import Action, Transcript, Turn
 from handrail.checks.report import headline
 from handrail.config.model import REPLAY
 from handrail.facts import Facts
 from handrail.messages import Message
-from handrail.runlog import events
-from handrail.runlog.history import History
-from handrail.runlog.log import log_path, read_whole_log
-from handrail.runlog.state import RunState
-from handrail.runlog.totals import total_spent
-from handrail.runlog.transcript import Action, Transcript, Turn
+from handrail.runs import events
+from handrail.runs.history import History
+from handrail.runs.log import is_being_written, log_path, read_whole_log
+from handrail.runs.state import RunState
+from handrail.runs.totals import total_spent
 
 
 def read_own(run: Path) -> Transcript:
@@ -83,15 +82,6 @@ def read_own(run: Path) -> Transcript:
         recorded_prompts=partial(_prompts, log),
         exact=name not in ("mcp", "session"),  # there, another agent writes the prompts
     )
-
-
-def is_being_written(run: Path) -> bool:
-    try:
-        with log_path(run).open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
 
 
 def _note(event: events.Event) -> str | None:

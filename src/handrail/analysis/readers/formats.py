@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from handrail.analysis.readers.atif import read_atif
+from handrail.analysis.readers.mini import read_mini
+from handrail.analysis.readers.own import read_own
+from handrail.analysis.readers.swe_agent import read_swe_agent
+from handrail.analysis.transcript import Transcript
 from handrail.errors import InputError
-from handrail.runlog.atif import read_atif
-from handrail.runlog.mini import read_mini
-from handrail.runlog.own import read_own
-from handrail.runlog.swe_agent import read_swe_agent
-from handrail.runlog.transcript import Transcript
 
 _MOST_BYTES = 256 << 20
 _FORMATS = "Handrail, SWE-agent, mini-swe-agent or ATIF"

@@ -11,7 +11,7 @@ from typing import Any
 from handrail.checks.evidence import Evidence
 from handrail.facts import Facts
 from handrail.messages import Message, Reply, Tool, ToolCall, Usage
-from handrail.runlog.events import Choice
+from handrail.runs.events import Choice
 from handrail.secrets.redaction import JsonRedactor, Redactor
 
 _ISSUE = re.compile(

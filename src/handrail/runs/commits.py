@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from handrail.episode import applied, patches
 from handrail.errors import InputError, SandboxError
 from handrail.printable import visible
 from handrail.repository import transaction
@@ -17,7 +16,8 @@ from handrail.repository.git import GitError
 from handrail.repository.merging import MergeConflict, merge
 from handrail.repository.store import Update
 from handrail.repository.writes import Write
-from handrail.runlog.state import Round, RunState
+from handrail.runs import applied, patches
+from handrail.runs.state import Round, RunState
 
 _MOST_SUBJECT_CHARACTERS, _WIDTH = 72, 72
 

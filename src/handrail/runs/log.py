@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from handrail.atomic import replacing
 from handrail.errors import InputError
-from handrail.runlog.events import FORMAT, Event, Started
+from handrail.runs.events import FORMAT, Event, Started
 
 LOG_NAME = "events.jsonl"
 _RESERVE_BYTES = 256 << 10
@@ -71,6 +71,15 @@ def _open(run: Path) -> BinaryIO:
         return log_path(run).open("rb")
     except OSError as error:
         raise InputError(f"{run} is not a run: cannot read {LOG_NAME} ({error.strerror})") from None
+
+
+def is_being_written(run: Path) -> bool:
+    try:
+        with log_path(run).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def read_start(run: Path) -> Started:

@@ -8,8 +8,8 @@ from handrail.repository.checkouts import Checkout
 from handrail.repository.locating import repository_top
 from handrail.repository.store import Store
 from handrail.repository.uncommitted import committed_trees, wiped_by_run
-from handrail.runlog.events import Checkpointed
-from handrail.runlog.state import RunState
+from handrail.runs.events import Checkpointed
+from handrail.runs.state import RunState
 from handrail.site.blueprint import Checkpoint, Start
 
 

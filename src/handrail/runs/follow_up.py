@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from handrail.atomic import replacing
-from handrail.episode import checkpoints, patches
-from handrail.episode.folders import PUBLISHED_NAME
 from handrail.printable import listed
 from handrail.repository.folder import File
 from handrail.repository.merging import MergeConflict, merge
 from handrail.repository.patches import read_patch
 from handrail.repository.store import Store, Update
-from handrail.runlog.events import Restarted
-from handrail.runlog.state import RunState
+from handrail.runs import checkpoints, patches
+from handrail.runs.events import Restarted
+from handrail.runs.folders import PUBLISHED_NAME
+from handrail.runs.state import RunState
 from handrail.site.site import Site
 
 _MOST_DIFF_CHARACTERS = 4000

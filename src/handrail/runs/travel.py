@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from handrail.episode.folders import PUBLISHED_NAME, STORE_NAME
-from handrail.episode.patches import PATCH_NAME
 from handrail.errors import InputError
 from handrail.repository.checkouts import Checkout
 from handrail.repository.git import git
 from handrail.repository.locating import repository_top
 from handrail.repository.removal import remove_tree
 from handrail.repository.store import Store
-from handrail.runlog.state import RunState
+from handrail.runs.folders import PUBLISHED_NAME, STORE_NAME
+from handrail.runs.patches import PATCH_NAME
+from handrail.runs.state import RunState
 
 
 def needs_rebuilding(run: Path, state: RunState) -> bool:

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from handrail.messages import Message, Reply, Usage
-from handrail.runlog.transcript import (
+from handrail.analysis.transcript import (
     Transcript,
     Turn,
     amount,
@@ -17,6 +16,7 @@ from handrail.runlog.transcript import (
     shell_action,
     text_of,
 )
+from handrail.messages import Message, Reply, Usage
 
 
 def read_swe_agent(data: dict[str, Any]) -> Transcript:

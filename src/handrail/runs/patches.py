@@ -4,8 +4,6 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from handrail.episode import applied, checkpoints
-from handrail.episode.folders import STORE_NAME, existing_run
 from handrail.errors import InputError
 from handrail.repository import transaction
 from handrail.repository.conversion import as_checked_out
@@ -15,8 +13,10 @@ from handrail.repository.store import Store, Update
 from handrail.repository.uncommitted import Trail
 from handrail.repository.user_folder import UserFolder, WouldWipe
 from handrail.repository.writes import Write
-from handrail.runlog.log import read_events, read_start
-from handrail.runlog.state import RunState
+from handrail.runs import applied, checkpoints
+from handrail.runs.folders import STORE_NAME, existing_run
+from handrail.runs.log import read_events, read_start
+from handrail.runs.state import RunState
 
 PATCH_NAME = "patch.diff"
 

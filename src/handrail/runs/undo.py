@@ -4,13 +4,13 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from handrail.episode import applied
 from handrail.errors import InputError
 from handrail.repository import transaction
 from handrail.repository.committing import Committer
 from handrail.repository.locating import existing_folder, surrounding_checkout
 from handrail.repository.user_folder import undo_files
 from handrail.repository.writes import Write, latest_write
+from handrail.runs import applied
 
 
 class Undone(NamedTuple):

@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from handrail.messages import Message, Reply, Tool, Usage
-from handrail.runlog.transcript import (
+from handrail.analysis.transcript import (
     Transcript,
     Turn,
     amount,
@@ -16,6 +15,7 @@ from handrail.runlog.transcript import (
     shell_action,
     text_of,
 )
+from handrail.messages import Message, Reply, Tool, Usage
 
 _BLOCK = re.compile(r"```(?:mswea_bash_command|bash)\s*\n(.*?)\n```", re.DOTALL)
 _STATUS = re.compile(r'<returncode>(-?\d{1,9})<|"returncode": (-?\d{1,9})')

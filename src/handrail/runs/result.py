@@ -9,12 +9,12 @@ from handrail import diffs
 from handrail.atomic import replacing
 from handrail.checks.evidence import Evidence
 from handrail.config.model import REPLAY
-from handrail.episode import patches
 from handrail.messages import Usage
 from handrail.repository.test_paths import is_test
-from handrail.runlog.events import FORMAT, Choice
-from handrail.runlog.state import RunState
-from handrail.runlog.totals import total_spent
+from handrail.runs import patches
+from handrail.runs.events import FORMAT, Choice
+from handrail.runs.state import RunState
+from handrail.runs.totals import total_spent
 from handrail.stop_reasons import StopReason
 
 RESULT_NAME = "result.json"

@@ -8,9 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from handrail.facts import Facts
-from handrail.messages import Message, Reply, Tool, Usage
-from handrail.runlog.transcript import (
+from handrail.analysis.transcript import (
     Action,
     Transcript,
     Turn,
@@ -22,6 +20,8 @@ from handrail.runlog.transcript import (
     shell_action,
     text_of,
 )
+from handrail.facts import Facts
+from handrail.messages import Message, Reply, Tool, Usage
 
 SAMPLING = ("prompt_token_ids", "completion_token_ids", "logprobs")
 _FENCED = re.compile(r"(?ms)^```\w*\n(.*?)\n```")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from handrail.errors import InputError
 from handrail.repository.removal import empty_out, remove_tree
-from handrail.runlog import events
-from handrail.runlog.log import LOG_NAME, LogWriter, read_events
+from handrail.runs import events
+from handrail.runs.log import LOG_NAME, LogWriter, read_events
 from handrail.state_folders import runs_folder
 
 STORE_NAME = "checkpoints"

@@ -7,9 +7,9 @@ from typing import Any
 
 from handrail.checks.evidence import Evidence
 from handrail.messages import Reply, Tool, ToolCall, Usage
-from handrail.runlog import events
-from handrail.runlog.events import Event
-from handrail.runlog.history import History
+from handrail.runs import events
+from handrail.runs.events import Event
+from handrail.runs.history import History
 from handrail.stop_reasons import StopReason
 
 

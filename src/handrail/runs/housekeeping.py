@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from handrail.episode import catalogue
-from handrail.episode.folders import ATTEMPTS_NAME, OWN_NAMES, WORK_NAME
-from handrail.episode.patches import earlier_patch_file, is_kept_elsewhere, saved_patch
 from handrail.errors import HandrailError
 from handrail.repository.removal import remove_tree
-from handrail.runlog.log import LOG_NAME, read_events
-from handrail.runlog.own import is_being_written
-from handrail.runlog.state import RunState
-from handrail.runlog.totals import total_spent
+from handrail.runs import catalogue
+from handrail.runs.folders import ATTEMPTS_NAME, OWN_NAMES, WORK_NAME
+from handrail.runs.log import LOG_NAME, is_being_written, read_events
+from handrail.runs.patches import earlier_patch_file, is_kept_elsewhere, saved_patch
+from handrail.runs.state import RunState
+from handrail.runs.totals import total_spent
 from handrail.site.tree import was_left_live
 from handrail.state_folders import runs_folder
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from handrail.errors import InputError
-from handrail.runlog.log import read_events
-from handrail.runlog.state import RunState, Spent
+from handrail.runs.log import read_events
+from handrail.runs.state import RunState, Spent
 
 
 def total_spent(run: Path, state: RunState) -> Spent:

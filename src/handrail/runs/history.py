@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from handrail.messages import Message, ToolCall
-from handrail.runlog.events import Event, Observed, Prepared, Replied, Restarted, Rewritten, Told
+from handrail.runs.events import Event, Observed, Prepared, Replied, Restarted, Rewritten, Told
 
 
 class History:

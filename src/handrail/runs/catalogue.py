@@ -9,7 +9,7 @@ from pathlib import Path
 from handrail.errors import InputError
 from handrail.printable import listed
 from handrail.private_files import make_private_folder
-from handrail.runlog.log import LOG_NAME, read_start
+from handrail.runs.log import LOG_NAME, read_start
 from handrail.state_folders import links_folder, runs_folder
 
 _SHORTEST_NAME = 4

@@ -1,0 +1,1 @@
+"""Reads a recorded run as a transcript, whichever agent wrote it."""
