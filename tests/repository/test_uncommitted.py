@@ -208,3 +208,17 @@ def test_the_door_judges_the_folder_as_it_is_when_the_patch_is_applied(repo, pla
     git(repo, "add", "-A")
     git(repo, "commit", "-qm", "Share it")
     assert result.apply()
+
+
+def test_a_follow_up_may_take_back_the_runs_own_work_but_not_a_file_that_it_moved(dirty, tmp_path):
+    def follow_up(run, action):
+        model = write_script(tmp_path / f"{len(action)}.traj", action, "submit", "submit")
+        return handrail.resume(run, hint="More", settings={"model.name": model})
+
+    first = "echo 1 | tee helper.py >> old.txt; mv repro.py case.py"
+    model = write_script(tmp_path / "script.traj", first, "submit", "submit")
+    result = handrail.fix("issue", dirty, model=model, sandbox="host")
+    assert result.apply()
+    result = follow_up(result.run, "rm helper.py; git checkout old.txt")
+    assert not result.takes_back and result.apply() and not (dirty / "helper.py").exists()
+    assert follow_up(result.run, "rm case.py").takes_back == ["case.py"]

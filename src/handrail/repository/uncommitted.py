@@ -19,6 +19,7 @@ from handrail.repository.merging import MergeConflict, merge
 from handrail.repository.store import EMPTY_TREE, Store, Update
 from handrail.repository.versions import Tracked, Versions
 from handrail.repository.wiping import Fate, Work, is_replaced
+from handrail.repository.writes import writes_by
 
 
 class Trail(NamedTuple):
@@ -49,16 +50,20 @@ class Finding(NamedTuple):
     at_risk: dict[str, dict[Work, set[int]]]
     wiped: list[str]
     moved: dict[str, str]  # the new name of each such file that was moved whole
-    theirs: dict[str, tuple[Tracked, File | None]]  # each file without Handrail's own changes
+    tracked: dict[str, str]  # what the user's git has for each file
 
 
 class UncommittedWork:
-    """The user's work in a folder. It may outlive many changes, and then tells theirs from ours."""
+    """The user's work in a folder. What the same run wrote there earlier is not theirs."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, run: Path) -> None:
         self._versions = Versions(folder)
-        self._ours: dict[str, tuple[Tracked, Update]] = {}
+        # Each file that the run wrote: what git had then, and the change from the user's version.
+        self._ours: dict[str, tuple[str, Update]] = {}
         self._edits: dict[str, deque[Update]] = defaultdict(partial(deque, maxlen=_MOST_EDITS))
+        for write in writes_by(run, folder):
+            changes = {name: Update(*update[::-1]) for name, update in write.reversed().items()}
+            self._note_write(changes, write.tracked)
 
     def note_their_edits(self, updates: Mapping[str, Update]) -> None:
         """The model may have committed the files as they were before, and could go back there."""
@@ -66,19 +71,26 @@ class UncommittedWork:
             self._edits[name].append(update)
 
     def note_our_changes(self, changes: Mapping[str, Update], finding: Finding) -> None:
-        for name, (tracked, theirs) in finding.theirs.items():
-            self._ours[name] = (tracked, Update(theirs, changes[name].after))
+        self._note_write(changes, finding.tracked)
         for name, new_name in finding.moved.items():
             works = finding.at_risk[name]
             self._edits[new_name].extend(Update(work.before, work.after) for work in works)
+
+    def _note_write(self, changes: Mapping[str, Update], tracked: Mapping[str, str]) -> None:
+        for name, (before, after) in changes.items():
+            if name in tracked:
+                theirs = self._without_ours(name, tracked[name], before)
+                self._ours[name] = (tracked[name], Update(theirs, after))
+            else:
+                self._ours.pop(name, None)
 
     def judge(self, changes: Mapping[str, Update], trail: Trail) -> Finding:
         """Each change starts from the file as the user has it."""
         finding = Finding({}, [], {}, {})
         for name, tracked in self._versions.tracked(changes).items():
             current = changes[name].before
-            theirs = self._without_ours(name, tracked, current)
-            finding.theirs[name] = (tracked, theirs)
+            finding.tracked[name] = repr(tracked)
+            theirs = self._without_ours(name, repr(tracked), current)
             if parts := self._parts(name, tracked, theirs, current):
                 finding.at_risk[name] = parts
         passed = trail.versions(finding.at_risk)
@@ -92,7 +104,7 @@ class UncommittedWork:
                 finding.wiped.append(name)
         return finding
 
-    def _without_ours(self, name: str, tracked: Tracked, current: File | None) -> File | None:
+    def _without_ours(self, name: str, tracked: str, current: File | None) -> File | None:
         """Once the user stages or commits a file, or edits our lines, all of it is theirs."""
         if name in self._ours and self._ours[name][0] == tracked:
             theirs, written = self._ours[name][1]
@@ -194,7 +206,11 @@ def wiped_by_run(
     changes = store.updates([c for c in store.changes(start, trees[-1]) if c.path in patched])
     if not (changes and folder.is_dir()):
         return []
-    return UncommittedWork(folder).judge(changes, Trail(store, trees[:-1])).wiped
+    return (
+        UncommittedWork(folder, run=store.folder.parent)
+        .judge(changes, Trail(store, trees[:-1]))
+        .wiped
+    )
 
 
 def committed_trees(checkouts: Mapping[str, Checkout], prefix: str) -> dict[str, str]:

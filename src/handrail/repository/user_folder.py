@@ -4,6 +4,7 @@ import contextlib
 import os
 import stat
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from handrail.errors import InputError
@@ -26,7 +27,7 @@ class UserFolder:
 
     def __init__(self, path: Path, run: Path) -> None:
         self.path = path
-        self.work = UncommittedWork(path)
+        self.work = UncommittedWork(path, run)
         self._run = run
 
     def write(
@@ -51,6 +52,12 @@ class UserFolder:
                 finding = self.work.judge(changes, trail)
                 if finding.wiped:
                     raise WouldWipe(finding.wiped)
+                # A later round must take a moved file for the user's, under its new name too.
+                moved = set(finding.moved.values())
+                tracked = {
+                    name: each for name, each in finding.tracked.items() if name not in moved
+                }
+                write = replace(write, tracked=tracked)
             write = write.with_changes(changes)
             return write.prepare()
 

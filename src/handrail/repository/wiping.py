@@ -80,15 +80,23 @@ class Work:
         missing = _common(theirs, near.removed)
         if (theirs and not missing) or change.has_moved(hunk.new):
             return Fate.KEPT, None
-        if missing == theirs.total():
-            if dropped and 2 * _common(dropped, near.added) >= dropped.total():
-                return Fate.WIPED, None
-            if near.puts_words_back(_words(old.elements()), _words(new.elements())):
-                return Fate.WIPED, None
-            # The lines that came only make up for the neighbours that went.
-            is_deleted = near.added_count <= near.removed_count - len(hunk.new)
-            if theirs and is_deleted and not near.has_kept_a_word(new):
-                return Fate.WIPED, None
+        is_gone = missing == theirs.total()
+        old_words = _words(old.elements())
+        new_words = _words(new.elements())
+        if is_gone and dropped and 2 * _common(dropped, near.added) >= dropped.total():
+            return Fate.WIPED, None
+        if is_gone and near.puts_words_back(old_words, new_words):
+            return Fate.WIPED, None
+        if missing > 1 and change.has_elsewhere(hunk.new):
+            return Fate.EDITED, None
+        lost_words = near.lost(new_words)
+        # One line may be rewritten freely, but several that lose most of their words are replaced.
+        if missing > 1 and self.before and 2 * lost_words > new_words.total():
+            return Fate.WIPED, None
+        # The lines that came only make up for the neighbours that went.
+        is_deleted = near.added_count <= near.removed_count - len(hunk.new)
+        if theirs and is_gone and is_deleted and lost_words == new_words.total():
+            return Fate.WIPED, None
         return Fate.EDITED if hunk.new else Fate.KEPT, near.place_of(hunk.new)
 
     def _look_up(self, passages: set[Lines]) -> None:
@@ -157,21 +165,19 @@ class _Edit(NamedTuple):
         stop = new.stop + max(0, lines.stop - old.stop)
         return start, stop
 
+    def _gain(self, word: bytes) -> int:
+        return self.added_words[word] - self.removed_words[word]
+
     def puts_words_back(self, old: Counter[bytes], new: Counter[bytes]) -> bool:
         """Whether the user's words give way to the old ones, whatever else the lines gain."""
-
-        def gain(word: bytes) -> int:
-            return self.added_words[word] - self.removed_words[word]
-
         theirs = new - old
         dropped = old - new
-        are_gone = all(gain(word) <= -count for word, count in theirs.items())
-        return bool(dropped) and are_gone and all(gain(w) >= n for w, n in dropped.items())
+        are_back = all(self._gain(word) >= count for word, count in dropped.items())
+        return bool(dropped) and are_back and self.lost(theirs) == theirs.total()
 
-    def has_kept_a_word(self, lines: Counter[bytes]) -> bool:
-        """Whether the added lines hold a word of these, which no other removed line explains."""
-        words = _words(lines.elements())
-        return any(self.added_words[w] > self.removed_words[w] - n for w, n in words.items())
+    def lost(self, words: Counter[bytes]) -> int:
+        """How many of these words the edit removes and does not write again."""
+        return sum(min(count, max(0, -self._gain(word))) for word, count in words.items())
 
 
 class _Change:
@@ -210,6 +216,11 @@ class _Change:
         """Whether the result still has these lines between their neighbours, wherever that is."""
         passage = self._theirs.passage(lines.start, lines.stop)
         return self.result.count(passage) >= self._theirs.count(passage)
+
+    def has_elsewhere(self, lines: range) -> bool:
+        """Whether the result has these lines in a row, but for blank ones at their ends."""
+        block = tuple(split_lines(b"".join(self._theirs.part(lines)).strip(b"\n") + b"\n"))
+        return self.result.count(block) >= max(1, self._theirs.count(block))
 
 
 def _without_conflicts(found: Sequence[Hunk], text: _Text, merged: Collection[File]) -> list[Hunk]:

@@ -34,12 +34,14 @@ class Write:
     files: dict[str, list[list[str] | None]] = field(default_factory=dict)
     # Those of the changed files, and of the folders that held them.
     permissions: dict[str, int] = field(default_factory=dict)
+    # For each name, what the user's git had for it. It is absent where that was not looked at.
+    tracked: dict[str, str] = field(default_factory=dict)
     patch: str | None = None  # the digest of the run's patch, if that is what was written
     commit: str | None = None  # the commit that was made with it
 
     @property
     def _home(self) -> Path:
-        return writes_folder() / hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:24]
+        return _home_of(self.folder)
 
     @property
     def _file(self) -> Path:
@@ -104,6 +106,15 @@ def latest_write(folder: Path | None, run: Path | None) -> Write | None:
                 found.append(write)
                 break
     return max(found, key=lambda write: write.time, default=None)
+
+
+def writes_by(run: Path, folder: Path) -> list[Write]:
+    """A run's writes to a folder that have not been undone, the earliest first."""
+    return [write for write in _standing(_home_of(str(folder))) if write.run == str(run)][::-1]
+
+
+def _home_of(folder: str) -> Path:
+    return writes_folder() / hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]
 
 
 def _standing(home: Path) -> Iterator[Write]:
