@@ -45,6 +45,7 @@ def fates(committed, theirs, result, history=()):
             [EDITED],
         ),
         ("a|b|c|d", "a|b|c|d|one|two", "one|two|a|b|c|d", [EDITED]),
+        ("a|if old(x):", "a|# Why|if old(x) or more(x):", "a|if helper(x):", [EDITED]),
         ("a|old|b", "a|mine|b", "a|third|b", [EDITED]),
         ("a|b", "a|mine = 1|b", "a|mine = 2|b", [EDITED]),
         ("a|b", "a|mine|b", "a|quite another line|b", [EDITED]),

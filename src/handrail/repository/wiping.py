@@ -90,8 +90,9 @@ class Work:
         if missing > 1 and change.has_elsewhere(hunk.new):
             return Fate.EDITED, None
         lost_words = near.lost(new_words)
-        # One line may be rewritten freely, but several that lose most of their words are replaced.
-        if missing > 1 and self.before and 2 * lost_words > new_words.total():
+        # No old text returns when an addition is thrown away, so only its words can show that.
+        is_addition = self.before and not dropped
+        if is_addition and missing > 1 and 2 * lost_words > new_words.total():
             return Fate.WIPED, None
         # The lines that came only make up for the neighbours that went.
         is_deleted = near.added_count <= near.removed_count - len(hunk.new)
