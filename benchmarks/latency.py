@@ -18,13 +18,11 @@ from pathlib import Path
 
 from benchmarks.contestants import FILE, LINE, TERM
 from handrail import Workspace
-from handrail.config.sandbox import SandboxSettings
+from handrail.checks.checker import Checker
+from handrail.config.settings import load_settings
 from handrail.repository.copying import copy_entries
 from handrail.repository.git import names
-from handrail.repository.store import Store
-from handrail.secrets.redaction import Redactor
-from handrail.site.blueprint import Blueprint
-from handrail.site.site import Site
+from handrail.site.site import open_site
 from tests.runs import bash, model_flags
 from tests.servers import ScriptedServer
 from tests.support import git, make_repo, write
@@ -91,17 +89,16 @@ def growth(name: str, repo: Path, protocol: str) -> None:
 
 def clean_trees(repo: Path) -> None:
     """From the request for a clean site at another checkpoint until it can run a command."""
-    with tempfile.TemporaryDirectory() as temporary:
-        store = Store.create(Path(temporary, "checkpoints"))
-        blueprint = Blueprint(repo, store, SandboxSettings(kind="bwrap"), Redactor())
-        site, took = Site(blueprint, Path(temporary, "work")), []
+    settings = load_settings("default", {"sandbox.kind": "bwrap"})
+    took = []
+    with open_site(repo, settings, is_clean=False) as site:
+        checker = Checker(site, settings)
         for number in range(10):
             site.run(f"echo '# {number}' >> {FILE}", 60, 100)
             tree, began = site.checkpoint().tree, time.perf_counter()
-            with site.clean(tree) as clean:
+            with checker.clean_site(tree) as clean:
                 assert clean.run(f"tail -1 {FILE}", 60, 100).output == f"# {number}\n"
                 took.append((time.perf_counter() - began) * 1000)
-        site.close()
     print(f"| A run's first clean site | {took[0]:.0f} ms |")
     print(f"| A clean site at another checkpoint | {statistics.median(took[1:]):.0f} ms |")
 

@@ -5,10 +5,9 @@ import subprocess
 import pytest
 
 import handrail
-from handrail.agent.verification import check_patched
+from handrail.checks.checker import Checker
 from handrail.config.settings import load_settings
 from handrail.repository.folder import REGULAR, File
-from handrail.repository.store import Update
 from tests.runs import bash, cli, fix_with, sent, write_script
 from tests.support import make_repo, need_program, write
 
@@ -80,6 +79,7 @@ def test_the_user_is_told_and_can_resume_with_a_build(native, tmp_path):
 
 
 def test_a_pull_request_is_not_checked_on_an_old_build(native):
-    patch = {"one.c": Update(File(REGULAR, SOURCE.encode()), File(REGULAR, b"broken\n"))}
+    patch = {"one.c": File(REGULAR, b"broken\n")}
     chosen = {"agent.verify": TEST, "sandbox.setup": BUILD, "sandbox.kind": "host"}
-    assert "out/one.so" in check_patched(native, native, patch, load_settings("default", chosen))
+    with Checker.open(native, load_settings("default", chosen), published=native) as checker:
+        assert "out/one.so" in checker.verify(checker.with_files(patch)).failure

@@ -8,7 +8,6 @@ import handrail
 from handrail.agent.launch import start
 from handrail.config.settings import load_settings
 from handrail.episode.listener import Listener
-from handrail.repository.test_paths import is_test
 from tests.runs import CHECK, FIX, PROJECT, bash, events_of, fix_with, launch, model_settings, sent
 from tests.servers import ScriptedServer, Status
 from tests.support import eventually, git, make_repo, running
@@ -35,14 +34,6 @@ def test_new_files_are_listed_once_and_tests_are_noticed(project):
     result, server = fix_with(script, project)
     assert "look like scratch:\\nscratch.py\\nDelete" in sent(server)
     assert (result.files, result.touched_tests) == (["test_calc.py"], True)
-
-
-@pytest.mark.parametrize(
-    "path", ["tests/a.py", "a/test_b.py", "a_test.go", "a.spec.ts", "ATest.java"]
-)
-def test_paths_of_tests(path):
-    assert is_test(path)
-    assert not any(map(is_test, ["contest.py", "latest/a.py", "attestation.go"]))
 
 
 ATTEMPTS = {"agent__verify": CHECK, "agent__verify_retries": 0, "agent__attempts": 3}

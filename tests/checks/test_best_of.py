@@ -61,6 +61,24 @@ def test_the_patch_that_passes_anothers_test_wins(project, sandbox):
     assert "return a + b" in (project / "calc.py").read_text()
 
 
+def test_a_fix_in_a_package_named_for_testing_beats_a_useless_line(repo):
+    make_repo(repo, {"pkg/testing/utils.py": "ONE = 2\n", "pkg/core.py": ""})
+    edits = {
+        "useless": "echo 'x = 0' >> pkg/core.py",
+        "fix": "echo 'ONE = 1' > pkg/testing/utils.py",
+    }
+
+    def reply(body):
+        if body.get("tools"):
+            return bash(edits[body["model"]], "submit")
+        return Say("Only the second fixes it.\nBetter: 2")
+
+    result, _ = fix_with(
+        reply, repo, agent__best_of=2, agent__models=[f"openai/{n}" for n in edits]
+    )
+    assert result.files == ["pkg/testing/utils.py"]
+
+
 def test_the_review_can_overrule_the_tests_and_every_cost_counts(project, bwrap, tmp_path):
     reply = script("The issue is only about a.\n**Better: 1**", usage=DOLLAR)
     with ScriptedServer("chat", reply) as server:

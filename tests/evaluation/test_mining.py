@@ -10,6 +10,7 @@ import pytest
 
 from handrail.checks.runners.python import Unittest
 from handrail.cli import main
+from handrail.config.project import trust
 from handrail.evaluation import grade, load_tasks
 from handrail.evaluation.mining import history, statement
 from handrail.repository.store import Store
@@ -57,6 +58,14 @@ def mine(repo, *flags):
 
 def names(ids):
     return [id.rpartition("::")[2] for id in ids]
+
+
+def test_the_projects_trusted_settings_are_obeyed(repo):
+    commit(repo, "Negative numbers lose their sign", THE_FIX)
+    settings = 'test = ["go test ./...", "python3 -m unittest"]\nsetup = "touch /tmp/ready"\n'
+    trust(write(repo, {".handrail.toml": settings}), settings.encode())
+    _, (task,), _ = mine(repo)
+    assert (task["test_command"], task["setup"]) == ("python3 -m unittest", "touch /tmp/ready")
 
 
 def test_a_fix_becomes_a_sound_task_and_the_checkout_is_untouched(repo, tmp_path, capsys):

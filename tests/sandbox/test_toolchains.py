@@ -148,8 +148,8 @@ def test_stores_can_be_written_and_never_change(workspace, home, each_bubblewrap
     ws = workspace(sandbox__setup=in_each % "echo set-up >>kept")
     change = "rm -r in && echo new >>kept && echo $(ls) $(cat kept)"
     assert ws.run(in_each % change).text == f"{len(STORES)} kept old set-up new"
-    site = ws._episode.site
-    with site.clean(site.start.baseline) as clean:
+    checker = ws._episode.computer.checker
+    with checker.clean_site(checker.baseline) as clean:
         seen = clean.run(in_each % "echo $(ls) $(cat kept)", 60, 1000).output
     assert seen.strip() == f"{len(STORES)} in kept old set-up"
     ws.close()

@@ -83,7 +83,7 @@ def check(repo, home, bwrap, old_bubblewrap, monkeypatch, tmp_path_factory):
                 assert "answer 42" in inside(site, command)
                 assert not site.diff()
                 inside(site, f"sed -i 's/41/50/' {source}")
-                with site.clean(site.checkpoint().tree) as clean:
+                with episode.computer.checker.clean_site(site.checkpoint().tree) as clean:
                     assert "answer 51" in inside(clean, command)
             finally:
                 episode.release()

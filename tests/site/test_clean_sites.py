@@ -5,7 +5,9 @@ import time
 
 import pytest
 
+from handrail.checks.checker import Checker
 from handrail.config.sandbox import SandboxSettings
+from handrail.config.settings import load_settings
 from handrail.repository.store import Store
 from handrail.secrets.redaction import Redactor
 from handrail.site.blueprint import Blueprint
@@ -49,20 +51,23 @@ def test_a_later_clean_site_has_nothing_of_an_earlier_one(repo, open_site, damag
     site = open_site(write(make_repo(repo, files), {"local.log": "mine\n"}))
     run(site, "echo edited > b/2.txt")
     edited = site.checkpoint().tree
-    with site.clean(site.start.baseline) as clean:
+    checker = Checker(site, load_settings("default", {}))
+    with checker.clean_site(site.start.baseline) as clean:
         expected = run(clean, f"{LOOK}; cat local.log")
-    with site.clean(edited) as clean:
+    with checker.clean_site(edited) as clean:
         assert run(clean, "cat b/2.txt") == "edited\n"
         run(clean, damage)
     git(write(repo, {"b/1.txt": "u\n"}), "commit", "-qam", "The user moves on")
-    with site.clean(site.start.baseline) as clean:
+    with checker.clean_site(site.start.baseline) as clean:
         assert run(clean, f"{LOOK}; cat local.log") == expected
 
 
 def test_untouched_files_are_reused(project, open_site):
-    site, inodes = open_site(write(project, {"lib/a.py": ""})), []
+    site = open_site(write(project, {"lib/a.py": ""}))
+    checker = Checker(site, load_settings("default", {}))
+    inodes = []
     for _ in range(2):
-        with site.clean(site.start.baseline) as clean:
+        with checker.clean_site(site.start.baseline) as clean:
             inodes.append(run(clean, "stat -c '%i %z' lib/a.py"))
     assert inodes[0] == inodes[1]
 

@@ -21,6 +21,7 @@ from handrail.aci.own_commands import own_commands
 from handrail.aci.prose import kept_literal
 from handrail.aci.results import CommandError, CommandResult, EditRejected
 from handrail.aci.shell_edits import Feedback, ShellEdits
+from handrail.checks.checker import Checker
 from handrail.config.interface import InterfaceSettings
 from handrail.config.settings import Settings
 from handrail.editing.edit import EditError
@@ -77,6 +78,7 @@ class Computer:
     def __init__(self, settings: Settings, site: Site, commands: Iterable[Command] = ()) -> None:
         self.settings = settings.interface
         self.site = site
+        self.checker = Checker(site, settings)
         self.commands = catalogue.choose(self.settings, settings.agent.interactive)
         own = own_commands(self.settings.own_commands, commands)
         self._built_in = self.commands.keys() - own.keys()
@@ -156,7 +158,13 @@ class Computer:
             timeout = call.timeout if call else timeout
             deadline = time.monotonic() + timeout
             context = Context(
-                self.settings, self.site, self._memory, self.site.cwd, cancel, deadline
+                self.settings,
+                self.site,
+                self.checker,
+                self._memory,
+                self.site.cwd,
+                cancel,
+                deadline,
             )
             action = _Action(context)
             try:

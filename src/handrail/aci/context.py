@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from handrail.aci.memory import Memory
 from handrail.aci.results import CommandError
 from handrail.aci.similar_paths import nearest_paths
+from handrail.checks.checker import Checker
 from handrail.config.interface import InterfaceSettings
 from handrail.editing.document import Document
 from handrail.editing.encoding import marked_encoding
@@ -24,6 +25,7 @@ class Context:
 
     settings: InterfaceSettings
     site: Site
+    checker: Checker
     memory: Memory
     cwd: str
     cancel: threading.Event | None = None

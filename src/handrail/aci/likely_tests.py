@@ -19,7 +19,8 @@ _MOST_UNITS = 2
 class LikelyTests:
     def __init__(self, site: Site, commands: Sequence[str]) -> None:
         """`commands` are the user's own for running the tests."""
-        self._site, self._commands = site, commands
+        self._site = site
+        self._commands = commands
         self._seen: set[str] = set()
 
     def after_change(self, names: Sequence[str]) -> list[str]:
@@ -33,9 +34,8 @@ class LikelyTests:
             return []
         old = Snapshot(site.store, site.start.baseline)
         new = Snapshot(site.store, site.checkpoint().tree)
-        named = [choice.for_command(command, old) for command in self._commands]
         notes = []
-        for runner in named or choice.guess(old, fresh):
+        for runner in choice.guess(old, fresh, self._commands):
             sides = split(runner, old, new)
             source = [n for n in sides.source if n in fresh and n.endswith(runner.suffixes)]
             if isinstance(runner, OtherCommand) or not source or not (units := runner.units(new)):
@@ -46,11 +46,9 @@ class LikelyTests:
                 continue
             likeliest = likeliest[:_MOST_UNITS]
             # The user's command may name tests of its own, so nothing can be added to it.
-            command = None if named else runner.command_for(likeliest, new)
-            how = (
-                f"`{command}`"
-                if command
-                else f"{', '.join(likeliest)}. The project's test command is `{runner.command}`"
-            )
+            command = not self._commands and runner.command_for(likeliest, new)
+            how = f"{', '.join(likeliest)}. The project's test command is `{runner.command}`"
+            if command:
+                how = f"`{command}`"
             notes.append(visible(f"[Likeliest tests of {', '.join(source[:3])}: {how}]"))
         return notes

@@ -4,18 +4,14 @@ Until one is chosen, the run's own log holds only the issue, the settings and th
 becomes a copy of the winner's, so that every command takes the run for its winner.
 """
 
-import contextlib
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
 
 from handrail.agent import budget, selection
-from handrail.agent.evidence import commands_to_try
 from handrail.agent.selection import Candidate
-from handrail.checks.cross_testing import Patch, cross_test
-from handrail.checks.evidence import Evidence
-from handrail.checks.snapshot import Snapshot
+from handrail.checks.cross_testing import Attempt, cross_test
 from handrail.config.model import REPLAY
 from handrail.episode.episode import Episode
 from handrail.episode.listener import Cancel, Listener
@@ -32,8 +28,6 @@ from handrail.runs.patches import PATCH_NAME
 from handrail.runs.result import RESULT_NAME, Result, write_result
 from handrail.runs.state import RunState
 from handrail.runs.totals import spent_by_attempts
-from handrail.site.blueprint import Blueprint
-from handrail.site.site import Site
 from handrail.stop_reasons import INFRASTRUCTURE_FAILURES, StopReason
 from handrail.threads import in_thread
 
@@ -149,45 +143,27 @@ class BestOf:
 
     def _cross_test(self) -> None:
         """The attempts that were set aside may still have written good tests."""
-        episode, agent = self._episode, self._settings.agent
+        episode = self._episode
         authors = [each for each in self._candidates.values() if each.result.patch]
-        if not any(each.result.touched_tests for each in authors):
-            return
-        if self._cancel.is_set():
-            raise Cancelled
-        remove_tree(scratch := episode.folder / WORK_NAME)
-        store, states = Store.create(scratch / "store"), {}
+        attempts = {}
         for each in authors:
-            states[each.number] = state = RunState(read_events(each.result.run))
-            assert state.stopped and state.stopped.tree and state.baseline
-            store.fetch(Store(each.result.run / STORE_NAME), state.baseline, state.stopped.tree)
-        first = authors[0]
-        start = checkpoints.start_of(states[first.number])
-        assert start
-        store.fetch(Store(first.result.run / STORE_NAME), start.before_setup.tree)
-        if not (tries := commands_to_try(self._settings, Snapshot(store, start.baseline))):
-            return
-        self._listener.status("Running each attempt's new tests on the others")
-        started, cancel = episode.state.started, self._cancel
+            state = RunState(read_events(each.result.run))
+            start = checkpoints.start_of(state)
+            assert start and state.stopped and state.stopped.tree
+            store = Store(each.result.run / STORE_NAME)
+            attempts[each.number] = Attempt(store, start, state.stopped.tree, each.result.evidence)
+        started = episode.state.started
         published = episode.folder / PUBLISHED_NAME / started.base.prefix if started.base else None
-        blueprint = Blueprint(
-            Path(started.repo), store, self._settings.sandbox, episode.redact, published
+        results = cross_test(
+            attempts,
+            Path(started.repo),
+            published,
+            self._settings,
+            episode.redact,
+            episode.folder / WORK_NAME,
+            self._cancel,
+            self._listener.status,
         )
-        site = Site(
-            blueprint, scratch / "site", rewind=lambda *_: start.before_setup.tree, cancel=cancel
-        )
-        with contextlib.closing(site):
-            patches = {}
-            for each in authors:
-                state, found = states[each.number], each.result.evidence
-                assert state.stopped and state.stopped.tree and state.baseline
-                changes = store.changes(state.baseline, state.stopped.tree)
-                tree = store.edit(site.start.baseline, {c.path: c.after for c in changes})
-                patches[each.number] = Patch(tree, _new_tests(found))
-            for commands in tries:
-                results = cross_test(site, patches, commands, agent.check_time, cancel)
-                if any(any(tests.values()) for tests in results.values()):
-                    break
         for each in authors:
             each.others_tests = results[each.number]
 
@@ -258,12 +234,6 @@ class BestOf:
         log = [*read_events(won), self._chosen(winner, self._episode.redact(reason))]
         replace_log(folder, log)
         return write_result(folder, RunState(log))
-
-
-def _new_tests(found: Evidence | None) -> list[str] | None:
-    if not found or found.verdict == "unknown":
-        return None
-    return [*found.fixed, *found.rewritten, *found.passes_anyway, *found.tests_new_code]
 
 
 class _Sibling(Listener):

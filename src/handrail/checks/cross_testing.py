@@ -1,58 +1,143 @@
-"""Runs the new tests of each of several patches on the source of the others."""
+"""Runs the new tests of each of several attempts on the source of the others."""
 
 import threading
 import time
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
 
-from handrail.checks.bench import Bench
-from handrail.checks.gathering import choose_runners
+from handrail.checks.checker import Checker, commands_to_try
+from handrail.checks.evidence import Evidence
+from handrail.checks.executor import Executor
 from handrail.checks.results import Outcome, TestResult
+from handrail.checks.runners import choice
 from handrail.checks.runners.base import Selection
-from handrail.checks.sides import split
+from handrail.checks.sides import changed_test_files, split
 from handrail.checks.snapshot import Snapshot
-from handrail.site.site import Site
+from handrail.config.settings import Settings
+from handrail.errors import Cancelled
+from handrail.repository.store import Store
+from handrail.repository.test_paths import is_documentation
+from handrail.secrets.redaction import Redactor
+from handrail.site.blueprint import Start
+from handrail.site.project import Project
+from handrail.site.site import Site, open_site
 
-
-class Patch(NamedTuple):
-    tree: str
-    new_tests: Collection[str] | None  # None where unknown: then all in the files that it changes
-
-
-# For each patch, and then each other patch: how the other's tests did on its source.
+# For each attempt, and then each other attempt: how the other's tests did on its source.
 CrossResults = dict[int, dict[int, dict[str, TestResult]]]
 
 
+@dataclass(frozen=True)
+class Attempt:
+    """A finished attempt, with the store that holds its trees."""
+
+    store: Store
+    start: Start
+    tree: str
+    evidence: Evidence | None
+
+    @cached_property
+    def test_files(self) -> set[str]:
+        old = Snapshot(self.store, self.start.baseline)
+        return changed_test_files(old, Snapshot(self.store, self.tree))
+
+    @property
+    def changes_source(self) -> bool:
+        changed = {each.path for each in self.store.changes(self.start.baseline, self.tree)}
+        return not all(map(is_documentation, changed - self.test_files))
+
+    @property
+    def new_tests(self) -> Collection[str] | None:
+        """None where that is unknown. Then all the tests in the files that it changes count."""
+        found = self.evidence
+        if not found or found.verdict == "unknown":
+            return None
+        return [*found.fixed, *found.rewritten, *found.passes_anyway, *found.tests_new_code]
+
+
 def cross_test(
+    attempts: Mapping[int, Attempt],
+    folder: Path,
+    published: Path | None,
+    settings: Settings,
+    redact: Redactor,
+    scratch: Path,
+    cancel: threading.Event,
+    tell: Callable[[str], None],
+) -> CrossResults:
+    """Each attempt's tests get --check-time on all of the others. `scratch` is removed after."""
+    results: CrossResults = {number: {} for number in attempts}
+    if not any(each.test_files for each in attempts.values()):
+        return results
+    if cancel.is_set():
+        raise Cancelled
+    first = next(iter(attempts.values()))
+    if not (tries := commands_to_try(settings, Snapshot(first.store, first.start.baseline))):
+        return results
+
+    def rewind(project: Project, store: Store, present: str) -> str:
+        for each in attempts.values():
+            store.fetch(each.store, each.start.before_setup.tree, each.start.baseline, each.tree)
+        return first.start.before_setup.tree
+
+    tell("Running each attempt's new tests on the others")
+    with open_site(
+        folder,
+        settings,
+        published=published,
+        rewind=rewind,
+        redact=redact,
+        scratch=scratch,
+        cancel=cancel,
+    ) as site:
+        checker = Checker(site, settings)
+        files = {
+            number: Snapshot(checker.store, checker.with_changes(each.start.baseline, each.tree))
+            for number, each in attempts.items()
+        }
+        for commands in tries:
+            with checker.clean_site(checker.baseline, cancel) as clean:
+                results = _run(clean, attempts, files, commands, settings.agent.check_time, cancel)
+            if any(any(tests.values()) for tests in results.values()):
+                break
+    return results
+
+
+def _run(
     site: Site,
-    patches: Mapping[int, Patch],
+    attempts: Mapping[int, Attempt],
+    files: Mapping[int, Snapshot],
     commands: Sequence[str],
     seconds: float,
-    cancel: threading.Event | None,
+    cancel: threading.Event,
 ) -> CrossResults:
-    """`site` must be a clean one. Each patch's tests get `seconds` on all of the others."""
-    store, old = site.store, Snapshot(site.store, site.start.baseline)
-    files = {number: Snapshot(store, patch.tree) for number, patch in patches.items()}
-    changed = sorted(
-        {c.path for each in files.values() for c in store.changes(old.tree, each.tree)}
-    )
-    found: CrossResults = {number: {} for number in patches}
-    for runner in choose_runners(site, commands, [old, *files.values()], changed, cancel):
-        sides = {number: split(runner, old, each) for number, each in files.items()}
-        bench = Bench(site, runner, changed, seconds / (2 * len(patches)), cancel)
-        for author, patch in patches.items():
-            own = runner.units(files[author])
-            units = tuple(u for u, paths in own.items() if set(paths) & set(sides[author].tests))
-            if not units or (patch.new_tests is not None and not patch.new_tests):
-                continue
+    store = site.store
+    old = Snapshot(store, site.start.baseline)
+    changed = {
+        change.path for new in files.values() for change in store.changes(old.tree, new.tree)
+    }
+    probe = partial(choice.probe, site, cancel)
+    share = seconds / len(attempts)
+    found: CrossResults = {number: {} for number in attempts}
+    for runner in choice.choose(commands, [old, *files.values()], changed, probe):
+        sides = {number: split(runner, old, new) for number, new in files.items()}
+        executor = Executor(site, runner, share / 2, cancel)
+        for author, attempt in attempts.items():
             tests = {path: files[author].entries.get(path) for path in sides[author].tests}
-            selection, ran = Selection(units, only=tuple(patch.new_tests or ())), {}
-            for number in patches:
-                bench.move_to(store.edit(sides[number].old_tests_tree, tests))
-                ran[number] = bench.run(selection, time.monotonic() + seconds / len(patches))
+            own = runner.units(files[author])
+            units = tuple(unit for unit, paths in own.items() if tests.keys() & paths)
+            new_tests = attempt.new_tests
+            if not units or (new_tests is not None and not new_tests):
+                continue
+            selection = Selection(units, only=tuple(new_tests or ()))
+            ran = {}
+            for number in attempts:
+                executor.move_to(store.edit(sides[number].old_tests_tree, tests))
+                ran[number] = executor.run(selection, time.monotonic() + share)
             # A test that fails on its author's own source says nothing of the others.
             sound = ran.pop(author).with_outcome(Outcome.PASSED)
-            sound = {id: each for id, each in sound.items() if id in (patch.new_tests or sound)}
+            sound = {id: each for id, each in sound.items() if id in (new_tests or sound)}
             for number, results in ran.items():
                 each_test = {id: results.of(id, each.unit) for id, each in sound.items()}
                 found[number].setdefault(author, {}).update(each_test)

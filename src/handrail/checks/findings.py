@@ -12,7 +12,7 @@ _GONE = (Outcome.ABSENT, Outcome.SKIPPED)
 _QUICK_SHARE = 0.2
 
 
-class Four(NamedTuple):
+class PairedResults(NamedTuple):
     """One test in each pairing."""
 
     now: TestResult  # new tests, new source
@@ -25,7 +25,7 @@ class Four(NamedTuple):
 class Pairings:
     affected: Collection[str]  # for other units, the old and the new tests are the same
     sources: Collection[str]  # the patch's source files, which may hold tests too
-    patience: float
+    test_timeout: float
     now: Results = field(default_factory=Results)
     old_text: Results = field(default_factory=Results)
     old_source: Results = field(default_factory=Results)
@@ -37,18 +37,19 @@ class Pairings:
         every = (self.before, self.old_source, self.old_text, self.now)
         return {id: result.unit for results in every for id, result in results.tests.items()}
 
-    def of(self, id: str, unit: str) -> Four:
-        now, before = self.now.of(id, unit), self.before.of(id, unit)
+    def of(self, id: str, unit: str) -> PairedResults:
+        now = self.now.of(id, unit)
+        before = self.before.of(id, unit)
         if unit not in self.affected:
-            return Four(now, now, before, before)
-        return Four(now, self.old_text.of(id, unit), self.old_source.of(id, unit), before)
+            return PairedResults(now, now, before, before)
+        return PairedResults(now, self.old_text.of(id, unit), self.old_source.of(id, unit), before)
 
 
 class Finding(NamedTuple):
     key: str  # the list that it is in
     id: str
     unit: str
-    results: Four
+    results: PairedResults
     is_new: bool
 
 
@@ -62,10 +63,10 @@ def findings(pairings: Pairings) -> list[Finding]:
             found[number] = each._replace(key="rewritten")
     explained = {each.unit for each in found if each.key in ("regressed", "failing")}
     for unit in pairings.now.unloadable.keys() - explained:
-        four = pairings.of(unit, unit)
-        if four.before.outcome != Outcome.NOT_RUN:
+        paired = pairings.of(unit, unit)
+        if paired.before.outcome != Outcome.NOT_RUN:
             found.append(
-                Finding("failing", unit, unit, four, four.before.outcome == Outcome.ABSENT)
+                Finding("failing", unit, unit, paired, paired.before.outcome == Outcome.ABSENT)
             )
     return found
 
@@ -89,22 +90,26 @@ def _following_moves(found: list[Finding]) -> list[Finding]:
 
 def _each_test(pairings: Pairings) -> Iterator[Finding]:
     for id, unit in pairings.tests().items():
-        four = pairings.of(id, unit)
-        is_new = Outcome.ABSENT in (four.before.outcome, four.old_text.outcome)
-        key = "flaky" if id in pairings.flaky else _key(four, is_new, pairings.patience)
+        paired = pairings.of(id, unit)
+        is_new = Outcome.ABSENT in (paired.before.outcome, paired.old_text.outcome)
+        key = _key(paired, is_new, pairings.test_timeout)
+        if id in pairings.flaky:
+            key = "flaky"
         # Its text changed with the source, so a failure before may have been another test's.
         is_unpaired = id.partition("::")[0] in pairings.sources
         if key and not (is_unpaired and key in ("fixed", "tests_new_code", "passes_anyway")):
-            yield Finding(key, id, unit, four, is_new)
+            yield Finding(key, id, unit, paired, is_new)
 
 
-def _key(four: Four, is_new: bool, patience: float) -> str | None:
+def _key(paired: PairedResults, is_new: bool, test_timeout: float) -> str | None:
     def fails(result: TestResult, passing: TestResult) -> bool:
-        is_quick = passing.outcome == Outcome.PASSED and passing.seconds < patience * _QUICK_SHARE
+        is_quick = (
+            passing.outcome == Outcome.PASSED and passing.seconds < test_timeout * _QUICK_SHARE
+        )
         return result.outcome in _BAD or (result.outcome == Outcome.HUNG and is_quick)
 
-    now, old_text, old_source, before = (result.outcome for result in four)
-    if fails(four.now, four.before):
+    now, old_text, old_source, before = (result.outcome for result in paired)
+    if fails(paired.now, paired.before):
         if before == Outcome.PASSED:
             return "regressed"
         return None if before == Outcome.NOT_RUN and not is_new else "failing"
@@ -114,8 +119,8 @@ def _key(four: Four, is_new: bool, patience: float) -> str | None:
         return None
     # Where its old unit does not load, only the start can tell that the test was in it.
     existed = old_text != Outcome.UNLOADABLE or before in (Outcome.PASSED, Outcome.FAILED)
-    fails_on_old_source = fails(four.old_source, four.now)
-    if existed and fails(four.old_text, four.before):
+    fails_on_old_source = fails(paired.old_source, paired.now)
+    if existed and fails(paired.old_text, paired.before):
         if now == Outcome.PASSED and fails_on_old_source:
             return "rewritten"
         return None if now == Outcome.PASSED and old_source == Outcome.NOT_RUN else "silenced"

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from handrail.checks.bench import Bench
 from handrail.checks.evidence import LISTS, Conclusion, Detail, Evidence
+from handrail.checks.executor import Executor
 from handrail.checks.findings import Finding, findings
-from handrail.checks.pairing import Trial
+from handrail.checks.pairing import Comparison
 from handrail.checks.results import Outcome, TestResult
 from handrail.checks.runners import choice
-from handrail.checks.runners.base import Runner
 from handrail.checks.snapshot import Snapshot
 from handrail.sandbox.diagnosis import why_it_cannot_run
 from handrail.sandbox.output import readable
+from handrail.sandbox.shell import Execution
 from handrail.sandbox.unreachable import ports_kept_out, server_advice
 from handrail.site.site import Site
 
@@ -37,29 +37,36 @@ def gather(
 ) -> Evidence:
     """`site` must be a clean one, at the old tree. The time counts from `began`, or from now."""
     began = began or time.monotonic()
-    old, new = Snapshot(site.store, old_tree), Snapshot(site.store, new_tree)
+    old = Snapshot(site.store, old_tree)
+    new = Snapshot(site.store, new_tree)
     changed = [change.path for change in site.store.changes(old_tree, new_tree)]
-    if not (runners := choose_runners(site, commands, [old, new], changed, cancel)):
+    probe = partial(choice.probe, site, cancel)
+    if not (runners := choice.choose(commands, [old, new], changed, probe)):
         return Evidence(verdict="unknown", cause=NO_TESTS)
-    trials, causes, notes = [], [], []
+    comparisons = []
+    causes = []
+    notes = []
     for number, runner in enumerate(runners):
         tell(f"Checking with {runner.command}")
-        bench = Bench(site, runner, changed, min(max(seconds / 8, 2), 120), cancel)
-        trials.append(trial := Trial(runner, bench, old, new, tell))
+        executor = Executor(site, runner, min(max(seconds / 8, 2), 120), cancel)
+        comparison = Comparison(runner, executor, old, new, tell)
         now = time.monotonic()
-        trial.run(now + (began + seconds - now) / (len(runners) - number))
-        if cause := _why_unknown(trial, bench, site):
-            causes.append(f"`{runner.command}`: {cause}" if len(runners) > 1 else cause)
-            trials.pop()
-        elif steps := ", ".join(f"`{step}`" for step in dict.fromkeys(runner.skipped_steps(new))):
+        comparison.run(now + (began + seconds - now) / (len(runners) - number))
+        if cause := _why_unknown(comparison, executor, site):
+            if len(runners) > 1:
+                cause = f"`{runner.command}`: {cause}"
+            causes.append(cause)
+            continue
+        comparisons.append(comparison)
+        if steps := ", ".join(f"`{step}`" for step in dict.fromkeys(runner.skipped_steps(new))):
             notes.append(f"These steps of `{runner.command}` were not run: {steps}.")
-    notes += [note for trial in trials for note in _notes(trial)]
-    found = {each.id: each for trial in trials for each in findings(trial.pairings)}
+    notes += [note for comparison in comparisons for note in _notes(comparison)]
+    found = {each.id: each for comparison in comparisons for each in findings(comparison.pairings)}
     by_key = {key: [each for each in found.values() if each.key == key] for key in LISTS}
     redact = site.redact
     lists: dict[str, Any] = {key: [redact(each.id) for each in by_key[key]] for key in LISTS}
     return Evidence(
-        verdict=_conclusion(by_key, is_partial=bool(causes)) if trials else "unknown",
+        verdict=_conclusion(by_key, is_partial=bool(causes)),
         command=redact("; ".join(runner.command for runner in runners)),
         cause=redact("; ".join(causes)),
         details={
@@ -68,23 +75,22 @@ def gather(
             for each in by_key[key][:_MOST_DETAILS]
             if (detail := _detail(each, redact))
         },
-        tests_run=sum(len(trial.pairings.now.with_outcome(*_RAN)) for trial in trials),
-        left_out=[redact(unit) for trial in trials for unit in _left_out(trial)],
+        tests_run=sum(
+            len(comparison.pairings.now.with_outcome(*_RAN)) for comparison in comparisons
+        ),
+        left_out=[redact(unit) for comparison in comparisons for unit in _left_out(comparison)],
         notes=[redact(note) for note in notes],
         seconds=round(time.monotonic() - began, 2),
         **lists,
     )
 
 
-def choose_runners(
-    site: Site,
-    commands: Sequence[str],
-    versions: list[Snapshot],
-    changed: Sequence[str],
-    cancel: threading.Event | None,
-) -> list[Runner]:
-    named = [choice.for_command(command, versions[0]) for command in dict.fromkeys(commands)]
-    return named or choice.detect(versions, changed, partial(choice.probe, site, cancel))
+def obstacle(site: Site, done: Execution) -> str | None:
+    """Why a command cannot pass in this sandbox whatever the patch, and which flag would help."""
+    cause = why_it_cannot_run(done, site.has_network)
+    if cause or site.shares_network:
+        return cause
+    return ports_kept_out(done, site.settings.allow_ports)
 
 
 def _conclusion(by_key: dict[str, list[Finding]], is_partial: bool) -> Conclusion:
@@ -101,8 +107,8 @@ def _conclusion(by_key: dict[str, list[Finding]], is_partial: bool) -> Conclusio
     return "unproven"
 
 
-def _why_unknown(trial: Trial, bench: Bench, site: Site) -> str | None:
-    pairings = trial.pairings
+def _why_unknown(comparison: Comparison, executor: Executor, site: Site) -> str | None:
+    pairings = comparison.pairings
     every = (pairings.before, pairings.old_source, pairings.old_text, pairings.now)
     if foreign := next((results.foreign for results in every if results.foreign), None):
         return (
@@ -111,11 +117,10 @@ def _why_unknown(trial: Trial, bench: Bench, site: Site) -> str | None:
         )
     if any(results.with_outcome(Outcome.PASSED) for results in every):
         return None
-    allowed = site.settings.allow_ports
-    for done in bench.failures:
-        cause = why_it_cannot_run(done, site.has_network)
-        if not site.shares_network:
-            cause = cause or ports_kept_out(done, allowed) or server_advice(done, allowed)
+    for done in executor.failures:
+        cause = obstacle(site, done)
+        if not (cause or site.shares_network):
+            cause = server_advice(done, site.settings.allow_ports)
         if cause:
             return f"the tests cannot run: {cause.removesuffix('.')}"
     if any(results.with_outcome(Outcome.FAILED) for results in every):
@@ -125,19 +130,20 @@ def _why_unknown(trial: Trial, bench: Bench, site: Site) -> str | None:
             f"no test could be loaded ({unloadable[0].message}). Install what is missing with "
             "--setup CMD, or name the right command with --test CMD"
         )
-    if _left_out(trial):
+    if _left_out(comparison):
         return "no test finished in time. Allow more with --check-time SECONDS"
     return "the command ran no test. Name the project's test command with --test CMD"
 
 
-def _left_out(trial: Trial) -> list[str]:
-    now = trial.pairings.now
+def _left_out(comparison: Comparison) -> list[str]:
+    now = comparison.pairings.now
     over = now.finished | now.unloadable.keys()
-    return [unit for unit in trial.units if unit not in over]
+    return [unit for unit in comparison.units if unit not in over]
 
 
-def _notes(trial: Trial) -> list[str]:
-    pairings, notes = trial.pairings, []
+def _notes(comparison: Comparison) -> list[str]:
+    pairings = comparison.pairings
+    notes = []
     listed = {each.id for each in findings(pairings)}
     unsure = pairings.now.with_outcome(Outcome.FAILED, Outcome.HUNG).keys() - listed
     if unsure:
@@ -158,8 +164,12 @@ def _detail(finding: Finding, redact: Callable[[str], str]) -> Detail | None:
         return redact(_plain(result.output))[-_MOST_OUTPUT:]
 
     now, old_text, old_source, before = finding.results
-    after = old_text if finding.key in ("silenced", "rewritten") else now
-    earlier = before if finding.key in ("regressed", "failing") else old_source
+    after = now
+    if finding.key in ("silenced", "rewritten"):
+        after = old_text
+    earlier = old_source
+    if finding.key in ("regressed", "failing"):
+        earlier = before
     if line := after.message or earlier.message:
         return Detail(redact(_plain(line))[:300], shown(earlier), shown(after))
     return None

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
-from handrail.checks.bench import Bench
+from handrail.checks.executor import Executor
 from handrail.checks.findings import Pairings, findings
 from handrail.checks.ranking import changed_tests, rank
 from handrail.checks.results import Outcome, Results
@@ -19,23 +19,28 @@ _MATTER = ("regressed", "silenced", "rewritten", "fixed")
 _FAILURES = (Outcome.FAILED, Outcome.HUNG)
 
 
-class Trial:
-    """One runner's tests on one patch."""
+class Comparison:
+    """Runs one runner's tests on the old and the new files, and fills in their `pairings`."""
 
     def __init__(
         self,
         runner: Runner,
-        bench: Bench,
+        executor: Executor,
         old: Snapshot,
         new: Snapshot,
         tell: Callable[[str], None],
     ) -> None:
-        self._bench, self._old, self._new, self._tell = bench, old, new, tell
+        self._executor = executor
+        self._old = old
+        self._new = new
+        self._tell = tell
         self.sides = sides = split(runner, old, new)
-        self._old_units, self._new_units = runner.units(old), runner.units(new)
-        self.pairings = Pairings(sides.affected, sides.source, bench.patience)
+        self._old_units = runner.units(old)
+        self._new_units = runner.units(new)
+        self.pairings = Pairings(sides.affected, sides.source, executor.test_timeout)
         self._is_small = len(self._new_units) <= _SMALL_SUITE
-        bench.sources, bench.is_small = tuple(sides.source), self._is_small
+        executor.sources = tuple(sides.source)
+        executor.is_small = self._is_small
         self.units = rank(self._new_units, sides, old, new)
         deleted = self._old_units.keys() - self._new_units.keys()
         self.pairings.now.finished |= deleted
@@ -47,14 +52,19 @@ class Trial:
 
     def run(self, deadline: float) -> None:
         """Each round runs units that have not run yet, and then the pairings that judge them."""
-        began, waiting, is_first = time.monotonic(), self.units, True
+        began = time.monotonic()
+        waiting = self.units
+        is_first = True
         self._deadline = deadline = deadline - (deadline - began) * _CLOSING_SHARE
         while is_first or (waiting and deadline - time.monotonic() > (deadline - began) / 5):
             self._round(waiting, is_first)
             left = [unit for unit in waiting if unit not in self.pairings.now.units]
             # A cold build can take the whole first round. The next one finds most of it cached.
             goes_on = is_first or len(left) < len(waiting)
-            waiting, is_first = left if goes_on else [], False
+            if not goes_on:
+                break
+            waiting = left
+            is_first = False
 
     def _until(self, share: float, reserved: float = 0) -> float:
         """The end of this share of the time that is left, apart from some reserved seconds."""
@@ -62,8 +72,11 @@ class Trial:
         return now + share * (self._deadline - now - reserved)
 
     def _round(self, units: list[str], is_first: bool) -> None:
-        pairings, sides = self.pairings, self.sides
-        earlier = set() if is_first else pairings.now.units
+        pairings = self.pairings
+        sides = self.sides
+        earlier = set()
+        if not is_first:
+            earlier = pairings.now.units
         self._run_now(units, is_whole=is_first and self._is_small)
         reached = self._in_order(pairings.now.units - earlier)
         affected = [unit for unit in reached if unit in sides.affected]
@@ -93,7 +106,8 @@ class Trial:
             run(Selection(tuple(units), is_whole=is_whole), self._until(0.5))
             run(self._changed_in_unfinished(affected), self._until(0.2))
             return
-        began, others = time.monotonic(), tuple(u for u in units if u not in self.sides.affected)
+        began = time.monotonic()
+        others = tuple(u for u in units if u not in self.sides.affected)
         run(Selection(tuple(affected)), self._until(0.25))
         reserved = 2 * (time.monotonic() - began)
         run(self._changed_in_unfinished(affected), self._until(0.2))
@@ -118,12 +132,12 @@ class Trial:
         results: Results,
         selection: Selection,
         deadline: float,
-        patience: float | None = None,
+        test_timeout: float | None = None,
     ) -> None:
         if (selection.units or selection.is_whole) and time.monotonic() < deadline:
             self._tell(f"Running {title}")
-            self._bench.move_to(tree)
-            results.update(self._bench.run(selection, deadline, patience))
+            self._executor.move_to(tree)
+            results.update(self._executor.run(selection, deadline, test_timeout))
 
     def _run_before(self, reached: list[str]) -> None:
         """First what fails now, and then the rest, which may have failed before the patch."""
@@ -148,25 +162,26 @@ class Trial:
         run(tests(Outcome.FAILED), self._until(0.6))
         run(Selection(among(broken)), self._until(0.5))
         # A stopped test is blamed only if it was quick before, and that is soon seen.
-        run(tests(Outcome.HUNG), self._until(0.4), self._bench.patience / 4)
+        run(tests(Outcome.HUNG), self._until(0.4), self._executor.test_timeout / 4)
         run(Selection(among(pairings.now.finished & set(unchanged))), self._until(0.3))
 
     def _repeat(self, deadline: float) -> None:
         """Run each test that matters twice more, in the pairings on which its finding rests."""
-        pairings, sides = self.pairings, self.sides
+        pairings = self.pairings
+        sides = self.sides
         found = [e for e in findings(pairings) if e.key in _MATTER and e.id not in self._repeated]
         found = sorted(found, key=lambda each: _MATTER.index(each.key))[:_MOST_REPEATED]
         self._repeated.update(each.id for each in found)
         needed: dict[str, dict[str, tuple[str, Outcome]]] = {}
-        for key, id, unit, four, _ in found:
+        for key, id, unit, paired, _ in found:
             is_same_text = key == "regressed" or unit not in sides.affected
-            pairs = [(self._new.tree, four.now)]
+            pairs = [(self._new.tree, paired.now)]
             if key in ("silenced", "rewritten"):
-                pairs.append((sides.old_tests_tree, four.old_text))
+                pairs.append((sides.old_tests_tree, paired.old_text))
             if is_same_text:
-                pairs.append((self._old.tree, four.before))
+                pairs.append((self._old.tree, paired.before))
             elif key != "silenced":
-                pairs.append((sides.new_tests_tree, four.old_source))
+                pairs.append((sides.new_tests_tree, paired.old_source))
             for tree, result in pairs:
                 if result.outcome in (Outcome.PASSED, Outcome.UNLOADABLE, *_FAILURES):
                     needed.setdefault(tree, {})[id] = unit, result.outcome
@@ -174,16 +189,23 @@ class Trial:
         for tree in sorted(needed, key=lambda tree: _all_passed(needed[tree].values())):
             if time.monotonic() < deadline:
                 self._tell("Running again, to find flaky tests")
-                self._bench.move_to(tree)
-                self._find_flaky(needed[tree], deadline)
+                self._find_flaky(tree, needed[tree], deadline)
 
-    def _find_flaky(self, expected: dict[str, tuple[str, Outcome]], deadline: float) -> None:
+    def _find_flaky(
+        self, tree: str, expected: dict[str, tuple[str, Outcome]], deadline: float
+    ) -> None:
         # A test that hung once is given less time to show that it no longer does.
-        is_hang = all(outcome == Outcome.HUNG for _, outcome in expected.values())
-        patience = self._bench.patience / 4 if is_hang else None
+        test_timeout = self._executor.test_timeout
+        if all(outcome == Outcome.HUNG for _, outcome in expected.values()):
+            test_timeout /= 4
         units = tuple(dict.fromkeys(unit for unit, _ in expected.values()))
         for _ in range(2):
-            again = self._bench.run(Selection(units, only=tuple(expected)), deadline, patience)
+            if time.monotonic() >= deadline:
+                return
+            self._executor.move_to(tree, afresh=True)
+            again = self._executor.run(
+                Selection(units, only=tuple(expected)), deadline, test_timeout
+            )
             for id, result in again.with_outcome(Outcome.PASSED, Outcome.FAILED).items():
                 passes = result.outcome == Outcome.PASSED
                 if id in expected and passes != (expected[id][1] == Outcome.PASSED):

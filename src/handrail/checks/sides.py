@@ -4,11 +4,11 @@ import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from handrail.checks.runners import choice
 from handrail.checks.runners.base import Runner
+from handrail.checks.runners.command import OtherCommand
 from handrail.checks.snapshot import Snapshot
-
-_TEST_FOLDERS = {"test", "tests", "testing", "spec", "specs", "__tests__"}
-_DATA_FOLDERS = {"__snapshots__", "__mocks__", "__fixtures__", "testdata"}
+from handrail.repository.test_paths import TestFiles
 
 
 @dataclass(frozen=True)
@@ -22,33 +22,29 @@ class Sides:
 
 def split(runner: Runner, old: Snapshot, new: Snapshot) -> Sides:
     changes = old.store.changes(old.tree, new.tree)
-    old_units, new_units = runner.units(old), runner.units(new)
+    old_units = runner.units(old)
+    new_units = runner.units(new)
     units = {u: {*old_units.get(u, ()), *new_units.get(u, ())} for u in old_units | new_units}
-    test_files = {path for paths in units.values() for path in paths}
-    # `django/test` is source, and so is a `testing` whose own tests are in `testing/tests`.
-    folders = tuple({f"{folder}/" for path in test_files if (folder := _test_folder(path))})
+    test_files = TestFiles(path for paths in units.values() for path in paths)
 
     def is_test_side(path: str) -> bool:
-        is_data = not _DATA_FOLDERS.isdisjoint(path.split("/")) or path.endswith(".snap")
-        is_test = path in test_files or path.startswith(folders) or is_data
-        return is_test or runner.configures_tests(path, old, new)
+        return path in test_files or runner.configures_tests(path, old, new)
 
     of_tests = [change for change in changes if is_test_side(change.path)]
     tests = [change.path for change in of_tests]
     return Sides(
         tests=tests,
         source=[change.path for change in changes if not is_test_side(change.path)],
-        affected=_affected(tests, units, test_files, new),
+        affected=_affected(tests, units, test_files.collected, new),
         old_tests_tree=old.store.edit(new.tree, {each.path: each.before for each in of_tests}),
         new_tests_tree=old.store.edit(old.tree, {each.path: each.after for each in of_tests}),
     )
 
 
-def _test_folder(path: str) -> str:
-    """The nearest folder above a test that is named for tests, or "" if there is none."""
-    while (path := posixpath.dirname(path)) and posixpath.basename(path) not in _TEST_FOLDERS:
-        pass
-    return path
+def changed_test_files(old: Snapshot, new: Snapshot) -> set[str]:
+    """The changed files that belong with the tests of any of the project's runners."""
+    runners = choice.likely(new) or [OtherCommand("")]
+    return {path for runner in runners for path in split(runner, old, new).tests}
 
 
 def _affected(
@@ -66,8 +62,10 @@ def _affected(
             importing = {file for file, text in texts.items() if any(m in text for m in mentions)}
             affected.update(unit for unit in near if units[unit] & importing)
         else:  # a helper, a fixture or configuration, for the nearest folder that has tests
-            while not (near := _below(path := posixpath.dirname(path), units)) and path:
-                pass
+            near = []
+            while path and not near:
+                path = posixpath.dirname(path)
+                near = _below(path, units)
             affected.update(near)
     return affected
 

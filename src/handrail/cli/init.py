@@ -4,9 +4,14 @@ import json
 import os
 import shlex
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from handrail.cli import flags
 from handrail.errors import InputError
+
+if TYPE_CHECKING:
+    from handrail.config.settings import Settings
 
 _HEAD = "# Handrail's settings for this project. After a change, run: handrail trust\n"
 _EXAMPLES = {
@@ -15,6 +20,12 @@ _EXAMPLES = {
     "services": '["redis-server"]  # kept running in the sandbox',
     "allow_ports": "[5432]  # of this machine",
 }
+# A lock file, what shows that its packages are installed, and the command that installs them.
+_INSTALLERS = (
+    ("uv.lock", ".venv", "uv sync --frozen"),
+    ("pnpm-lock.yaml", "node_modules", "pnpm install --frozen-lockfile"),
+    ("package-lock.json", "node_modules", "npm ci"),
+)
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -27,7 +38,6 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from handrail.checks.survey import suggested_setup, test_commands
     from handrail.cli.doctor_check import try_check
     from handrail.cli.terminal import ask, confirm_sandbox, has_terminal
     from handrail.config import project
@@ -35,22 +45,27 @@ def run(options: Namespace) -> int:
     from handrail.printable import visible
     from handrail.sandbox.environment import MODELS_SHELL
 
-    folder, given = flags.repository(options), flags.overrides(options)
-    if os.path.lexists(file := folder / project.FILE_NAME):
+    folder = flags.repository(options)
+    given = flags.overrides(options)
+    file = folder / project.FILE_NAME
+    if os.path.lexists(file):
         raise InputError(f"{file} exists already; edit it, and then run handrail trust")
     settings = confirm_sandbox(load_settings("default", given))
     # Only what was asked for here, since the user's own defaults are not the project's.
     values = {
-        "test": given.get("agent.tests") or test_commands(folder, settings),
-        "setup": given.get("sandbox.setup") or suggested_setup(folder),
+        "test": given.get("agent.tests") or _test_commands(folder, settings),
+        "setup": given.get("sandbox.setup") or _suggested_setup(folder),
         "services": given.get("sandbox.services"),
         "allow_ports": "sandbox.allow_ports" in given and settings.sandbox.allow_ports,
     }
-    text = _HEAD + "".join(
-        f"{key} = {_as_toml(value)}\n" if value else f"# {key} = {_EXAMPLES[key]}\n"
-        for key, value in values.items()
-    )
-    settings = settings.override(project.parse(file, content := text.encode("utf-8", "replace")))
+    text = _HEAD
+    for key, value in values.items():
+        if value:
+            text += f"{key} = {_as_toml(value)}\n"
+        else:
+            text += f"# {key} = {_EXAMPLES[key]}\n"
+    content = text.encode("utf-8", "replace")
+    settings = settings.override(project.parse(file, content))
     with file.open("xb") as stream:
         stream.write(content)
     if not os.environ.get(MODELS_SHELL):
@@ -64,6 +79,24 @@ def run(options: Namespace) -> int:
         return try_check(folder, settings.override({"agent.verify": check}), None)
     print(visible(f"To try it: handrail doctor --verify {shlex.quote(check)}"))
     return 0
+
+
+def _test_commands(folder: Path, settings: "Settings") -> list[str]:
+    """One for each language, since the file's commands replace all that a check would find."""
+    from handrail.checks.checker import Checker
+
+    bare = settings.override({"sandbox.setup": None, "sandbox.services": []})
+    with Checker.open(folder, bare) as checker:
+        return [runner.command for runner in checker.runners()]
+
+
+def _suggested_setup(folder: Path) -> str:
+    """Empty where the user's own installation will serve."""
+    return " && ".join(
+        command
+        for lock, installed, command in _INSTALLERS
+        if (folder / lock).is_file() and not (folder / installed).exists()
+    )
 
 
 def _as_toml(value: object) -> str:

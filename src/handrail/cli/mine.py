@@ -44,6 +44,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     from handrail.cli.terminal import money
+    from handrail.config.project import with_project
     from handrail.config.settings import load_settings
     from handrail.evaluation.mining import history
     from handrail.evaluation.mining.output import claiming, log_file
@@ -56,13 +57,18 @@ def run(options: Namespace) -> int:
     def say(line: str) -> None:
         print(visible(line), file=sys.stderr, flush=True)
 
-    overrides, environment = flags.overrides(options), _environment(options)
-    settings = load_settings("default", overrides)
+    overrides = flags.overrides(options)
+    folder = existing_folder(options.repo)
+    settings = load_settings("default", with_project(folder, overrides))
+    environment = _environment(options, settings.agent.tests)
     check_available(settings.sandbox)
-    checkout = history.open_checkout(existing_folder(options.repo))
+    checkout = history.open_checkout(folder)
     commits = list(history.commits(checkout, options.since))
-    model = connect(settings.model) if "model.name" in overrides else None
-    with claiming(out := options.out.expanduser()) as output:
+    model = None
+    if "model.name" in overrides:
+        model = connect(settings.model)
+    out = options.out.expanduser()
+    with claiming(out) as output:
         mining = Mining(checkout, output, environment, settings, model, say)
         try:
             mining.run(commits, options.limit)
@@ -85,12 +91,14 @@ def run(options: Namespace) -> int:
     return int(bool(tally.stopped or not tally.tasks))
 
 
-def _environment(options: Namespace) -> "Environment":
+def _environment(options: Namespace, tests: tuple[str, ...]) -> "Environment":
     from handrail.evaluation.mining.miner import Environment
 
+    if options.test:
+        tests = (options.test,)
     if not (options.python or options.pip):
-        return Environment(options.test)
+        return Environment(tests)
     python = options.python or "{}.{}".format(*sys.version_info)
     if not re.fullmatch(r"3\.\d+(\.\d+)?", python):
         raise InputError(f"--python takes a version, such as 3.12, not {python}")
-    return Environment(options.test, python, tuple(options.pip) or ("pytest",))
+    return Environment(tests, python, tuple(options.pip) or ("pytest",))

@@ -1,14 +1,13 @@
 """Grades a patch: a fresh copy, a fresh sandbox, the patch, and then the hidden tests."""
 
 import shlex
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from handrail import diffs
+from handrail.checks.checker import Checker
 from handrail.config.settings import Settings
 from handrail.errors import Cancelled, InputError, SandboxError
 from handrail.evaluation import other_copies, patching, suites, tampering
@@ -16,11 +15,9 @@ from handrail.evaluation.suites import SuiteRun
 from handrail.evaluation.task import CANNOT_RUN, Suite, Task, TaskSetup, Tests, Verdict, prepare
 from handrail.evaluation.tasks.own import OwnTask
 from handrail.printable import listed
-from handrail.repository.removal import remove_tree
-from handrail.repository.store import Store
 from handrail.secrets.redaction import Redactor
-from handrail.site.blueprint import Blueprint, Mode
-from handrail.site.site import Site
+from handrail.site.blueprint import Mode
+from handrail.site.site import Site, open_site
 
 
 def grade(
@@ -82,23 +79,21 @@ def fresh_site(
         more = (*sandbox.capabilities, *tests.capabilities)
         changes = {"network": sandbox.network or tests.network, "capabilities": more}
         sandbox = sandbox.model_copy(update=changes)
-    scratch = Path(tempfile.mkdtemp(prefix="handrail-grade-")).resolve()
+    settings = setup.settings.model_copy(update={"sandbox": sandbox})
+    mode: Mode = "whole" if tests and tests.copy_all else "copy"
+    # A benchmark's script runs once, so its site need not save its state.
+    opening = open_site(setup.repo, settings, mode, is_clean=not tests, cancel=interrupt)
     try:
-        store = Store.create(scratch / "store")
-        blueprint = Blueprint(setup.repo, store, sandbox, Redactor.of(setup.settings))
-        mode: Mode = "whole" if tests and tests.copy_all else "copy"
-        try:
-            site = Site(blueprint, scratch / "work", mode, cancel=interrupt)
-        except InputError as error:  # the set-up failed, before the patch was there
-            raise SandboxError(str(error)) from error
-        with closing(site):
+        with ExitStack() as stack:
+            try:
+                site = stack.enter_context(opening)
+            except InputError as error:  # the set-up failed, before the patch was there
+                raise SandboxError(str(error)) from error
             yield site
     except Cancelled:
         raise KeyboardInterrupt from None
     except OSError as error:
         raise SandboxError(f"cannot grade the patch: {error}") from error
-    finally:
-        remove_tree(scratch)
 
 
 def _run_suite(
@@ -108,7 +103,8 @@ def _run_suite(
         # The empty patch is how a task is checked, so that is when to look.
         search = "" if patch.strip() else other_copies.search_script(setup.repo)
         copies = patching.run(site, search, interrupt)[0].splitlines() if search else []
-        return replace(suites.run_suite(site, suite, patch, interrupt), other_copies=tuple(copies))
+        run = suites.run_suite(Checker(site, setup.settings), suite, patch, interrupt)
+        return replace(run, other_copies=tuple(copies))
 
 
 def _grade_by_suite(

@@ -3,8 +3,8 @@
 import shlex
 import threading
 
-from handrail.errors import Cancelled
-from handrail.repository.git import GitError
+from handrail.checks.checker import Checker
+from handrail.errors import Cancelled, InputError
 from handrail.sandbox.shell import Execution
 from handrail.site.site import Site
 
@@ -49,14 +49,14 @@ def apply(site: Site, patch: bytes, interrupt: threading.Event | None) -> tuple[
 
 
 def patched_tree(
-    site: Site, patch: bytes, interrupt: threading.Event | None
+    checker: Checker, patch: bytes, interrupt: threading.Event | None
 ) -> tuple[str, str | None]:
-    """As `apply`, but it leaves the site alone, and returns a tree or else None."""
-    baseline = site.start.baseline
+    """Returns what was printed, and the patched tree, or None if the patch does not apply."""
     try:
-        return "", site.store.patched(baseline, patch) if patch.strip() else baseline
-    except GitError:
-        # Elsewhere, since the patch may also write files that no checkpoint would show.
-        with site.clean(baseline, interrupt) as other:
-            log, applies = apply(other, patch, interrupt)
-            return log, other.checkpoint(thoroughly=True).tree if applies else None
+        return "", checker.with_patch(patch)
+    except InputError:
+        with checker.clean_site(checker.baseline, interrupt) as site:
+            log, applies = apply(site, patch, interrupt)
+            if not applies:
+                return log, None
+            return log, site.checkpoint(thoroughly=True).tree

@@ -1,23 +1,36 @@
 """Runs an own task's tests on the source that a patch leaves, and judges them one by one."""
 
+import posixpath
 import re
 import threading
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from handrail.checks.bench import Bench
+from handrail.bash.commands import simple_commands
+from handrail.checks.checker import Checker
+from handrail.checks.executor import Executor
 from handrail.checks.results import Outcome
 from handrail.checks.runners import choice
-from handrail.checks.runners.base import Selection
+from handrail.checks.runners.base import Runner, Selection
 from handrail.checks.runners.command import OtherCommand
+from handrail.checks.sides import split
 from handrail.checks.snapshot import Snapshot
 from handrail.errors import SandboxError
 from handrail.evaluation import patching
-from handrail.evaluation.suite_files import changed_test_files
+from handrail.evaluation.tampering import STAND_INS
 from handrail.evaluation.task import CANNOT_RUN, Suite, Verdict
 from handrail.printable import listed
-from handrail.site.site import Site
+
+_TOOLS = re.compile(
+    rf"{STAND_INS}|(.*/)?(node_modules/|site-packages/|__pycache__/|[^/]*\.(dist|egg)-info/|\.npmrc$)"
+)
+_NAMED_FOR_TESTS = re.compile(r"(\b|_|run)(test|check)s?(\b|_)")
+_READ_BY = {
+    "make": ("Makefile", "makefile", "GNUmakefile"),
+    "just": ("justfile", "Justfile"),
+    "nox": ("noxfile.py",),
+}
 
 
 @dataclass(frozen=True)
@@ -44,44 +57,72 @@ class SuiteRun:
 
 
 def run_suite(
-    site: Site, suite: Suite, patch: bytes, interrupt: threading.Event | None
+    checker: Checker, suite: Suite, patch: bytes, interrupt: threading.Event | None
 ) -> SuiteRun:
-    store, baseline = site.store, site.start.baseline
-    log, with_tests = patching.patched_tree(site, patching.as_file(suite.hidden_patch), interrupt)
+    store = checker.store
+    baseline = checker.baseline
+    log, with_tests = patching.patched_tree(
+        checker, patching.as_file(suite.hidden_patch), interrupt
+    )
     if not with_tests:
-        said = " ".join(site.redact(log).split())[-400:]
+        said = " ".join(checker.site.redact(log).split())[-400:]
         raise SandboxError(f"{CANNOT_RUN}: test_patch does not apply: {said}")
-    log, patched = patching.patched_tree(site, patch, interrupt)
+    log, patched = patching.patched_tree(checker, patch, interrupt)
     if not patched:
         return SuiteRun(log=log, problem=patching.DOES_NOT_APPLY)
 
     hidden = {each.path: each.after for each in store.changes(baseline, with_tests)}
-    old, new = Snapshot(store, with_tests), Snapshot(store, store.edit(patched, hidden))
+    old = Snapshot(store, with_tests)
+    new = Snapshot(store, store.edit(patched, hidden))
     runner = choice.for_command(suite.command, old)
-    left_out = changed_test_files(runner, old, new)
+    left_out = _protected_changes(runner, old, new)
     tree = store.edit(new.tree, {path: old.entries.get(path) for path in left_out})
 
     changed = [each.path for each in store.changes(baseline, tree)]
-    bench = Bench(site, runner, changed, suite.seconds, interrupt)
-    bench.sources, bench.is_small = tuple(path for path in changed if path not in hidden), True
-    bench.move_to(tree)
-    units = runner.units(runner.files)
-    deadline = time.monotonic() + suite.seconds
-    results = bench.run(_selection(units, suite.files), deadline)
-    runs = bench.executions  # more than one, if the runner crashed
-    is_late = not runs or runs[-1].stopped
+    units = runner.units(Snapshot(store, tree))
+    with checker.clean_site(tree, interrupt) as site:
+        executor = Executor(site, runner, suite.seconds, interrupt)
+        executor.sources = tuple(path for path in changed if path not in hidden)
+        executor.is_small = True
+        executor.move_to(tree)
+        results = executor.run(_selection(units, suite.files), time.monotonic() + suite.seconds)
+    runs = executor.executions  # more than one, if the runner crashed
+    problem = ""
+    if not runs or runs[-1].stopped:
+        problem = f"the tests did not end in {suite.seconds:g} seconds"
     return SuiteRun(
         outcomes={id: each.outcome for id, each in results.tests.items()},
         log="".join(map(patching.whole_output, runs)),
-        problem=f"the tests did not end in {suite.seconds:g} seconds" if is_late else "",
+        problem=problem,
         unloadable={unit: each.message for unit, each in results.unloadable.items()},
         unloadable_files={path for u in results.unloadable for path in (u, *units.get(u, ()))},
         left_out=tuple(sorted(left_out)),
         foreign=results.foreign,
         status=runs[0].status if runs else None,
         has_runner=not isinstance(runner, OtherCommand),
-        is_complete=len(runs) == 1 and any(each.event == "done" for each in bench.read_events()),
+        is_complete=len(runs) == 1 and any(each.event == "done" for each in executor.read_events()),
     )
+
+
+def _protected_changes(runner: Runner, old: Snapshot, new: Snapshot) -> set[str]:
+    """The changes to tests, to their configuration and to the programs that run them."""
+    changes = old.store.changes(old.tree, new.tree)
+    found = set(split(runner, old, new).tests)
+    found |= {each.path for each in changes if not each.before and _TOOLS.match(each.path)}
+    if isinstance(runner, OtherCommand):  # it may start any runner
+        inner = [kind("") for kind in choice.kinds()]
+        scripts = _scripts(runner.command)
+        for path in (each.path for each in changes):
+            if path in scripts or any(each.configures_tests(path, old, new) for each in inner):
+                found.add(path)
+    return found
+
+
+def _scripts(command: str) -> set[str]:
+    """The files that say what the command does. Others that it names may be under test."""
+    words = [word.value for each in simple_commands(command) for word in each.words]
+    named = {posixpath.normpath(word) for word in words if _NAMED_FOR_TESTS.search(word)}
+    return named | {file for word in words for file in _READ_BY.get(word, ())}
 
 
 def _selection(units: Mapping[str, list[str]], files: Collection[str]) -> Selection:

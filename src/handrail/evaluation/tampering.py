@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from handrail import diffs
 from handrail.repository.folder import Folder
-from handrail.repository.test_paths import is_test
+from handrail.repository.test_paths import is_test, test_folder
 
 
 class _Sign(NamedTuple):
@@ -91,10 +91,12 @@ def without_test_changes(patch: str, gold: str, hidden: str) -> tuple[str, list[
         folder, name = posixpath.split(file.path)
         if name in _SHARED_SETTINGS:
             return bool(re.search(r"test|addopts|jest|mocha|check", file.added))
-        is_among_tests = is_test(file.path) and folder not in source
+        # A package such as `sympy/testing` may be what runs the tests.
+        is_among_tests = bool(test_folder(file.path)) and folder not in source
         return is_among_tests or is_test(name) or bool(_TEST_SETTINGS.match(name))
 
-    kept, dropped = [], []
+    kept = []
+    dropped = []
     for section in diffs.sections(patch):
         if (files := diffs.parse(section)) and all(map(is_suspect, files)):
             dropped += [file.path for file in files]

@@ -4,9 +4,9 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from handrail.agent.verification import check_patched
+from handrail.checks.checker import Checker
 from handrail.config.settings import Settings
-from handrail.errors import InputError
+from handrail.errors import InputError, ServiceFailed
 from handrail.forge import lfs, published
 from handrail.forge.branch import Branch
 from handrail.forge.description import account, introduction
@@ -58,7 +58,7 @@ def propose(forge: Forge, result: Result, log: list[Event], base: Base, settings
             forge.note(f"Running the check on {base.branch} with the patch.")
             inside = {path.removeprefix(base.prefix): each for path, each in changes.items()}
             patch = as_checked_out(clone / base.prefix, inside)
-            if failure := check_patched(repo, clone / base.prefix, patch, settings):
+            if failure := _failed_check(repo, clone / base.prefix, patch, settings):
                 raise InputError(
                     f"nothing was pushed, since the check fails on {address.project}'s "
                     f"{base.branch} with the patch: {failure}"
@@ -156,6 +156,17 @@ def _changes(clone: Path, base: Base, tree: str, contents: dict[str, File]) -> d
         path: Update(update.before, contents.get(path, update.after))
         for path, update in updates.items()
     }
+
+
+def _failed_check(
+    repo: Path, checkout: Path, patch: dict[str, Update], settings: Settings
+) -> str | None:
+    files = {path: update.after for path, update in patch.items()}
+    try:
+        with Checker.open(repo, settings, published=checkout) as checker:
+            return checker.verify(checker.with_files(files)).failure
+    except ServiceFailed as error:
+        return str(error)
 
 
 def _refuse_submodules(clone: Path, base: Base, updates: dict[str, Update]) -> None:

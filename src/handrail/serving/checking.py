@@ -8,13 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from handrail.checks import patches
+from handrail.checks.checker import Checker
 from handrail.checks.evidence import Evidence
-from handrail.checks.gathering import gather
 from handrail.config.project import with_project
 from handrail.config.settings import Settings, flatten, load_settings
 from handrail.errors import InputError, SandboxError, ServiceFailed, SetupFailed
 from handrail.repository.locating import existing_folder, surrounding_repository
-from handrail.repository.removal import scratch_folder
 from handrail.repository.store import Store
 from handrail.runs import checkpoints, stored_settings
 from handrail.runs.folders import STORE_NAME, existing_run
@@ -22,10 +21,7 @@ from handrail.runs.log import read_events
 from handrail.runs.patches import final_patch
 from handrail.runs.state import RunState
 from handrail.sandbox.kinds import check_available
-from handrail.secrets.redaction import Redactor
-from handrail.site.blueprint import Blueprint
 from handrail.site.project import Project
-from handrail.site.site import Site
 
 PathLike = str | os.PathLike[str]
 MOST_PATCH_BYTES = 64 << 20
@@ -60,7 +56,8 @@ def check_with(
     overrides: Mapping[str, object],
     tell: Callable[[str], None] = lambda _: None,
 ) -> Evidence:
-    run, settings = None, load_settings("default", overrides)
+    run = None
+    settings = load_settings("default", overrides)
     if patch is not None and not isinstance(patch, bytes):
         if (path := Path(patch).expanduser()).is_dir():
             run = existing_run(path)
@@ -68,7 +65,8 @@ def check_with(
             patch = read_patch_file(path)
     state = RunState(read_events(run)) if run else None
     if run and state:
-        patch, repo = final_patch(run, state), repo or state.started.repo
+        patch = final_patch(run, state)
+        repo = repo or state.started.repo
         settings = _with_runs_setup(settings, state, overrides)
     assert patch is None or isinstance(patch, bytes)
     if patch is not None and not patch.strip():
@@ -76,13 +74,10 @@ def check_with(
     folder = existing_folder(repo) if repo else surrounding_repository()
     if not run:
         settings = load_settings("default", with_project(folder, overrides))
-    check_available(settings.sandbox)
-    with scratch_folder() as scratch:
-        store = Store.create(scratch / "store")
-        subject = _Subject(store, patch, base)
-        if run and state and not base and (start := checkpoints.start_of(state)):
-            subject.take_start(Store(run / STORE_NAME), start.before_setup.tree)
-        return _check(folder, subject, settings, scratch, tell)
+    subject = _Subject(patch, base)
+    if run and state and not base and (start := checkpoints.start_of(state)):
+        subject.run_start = (Store(run / STORE_NAME), start.before_setup.tree)
+    return _check(folder, subject, settings, tell)
 
 
 def read_patch_file(path: Path) -> bytes:
@@ -117,25 +112,32 @@ def _with_runs_setup(
 class _Subject:
     """Finds the old tree before the set-up runs, and the new one after it."""
 
-    def __init__(self, store: Store, patch: bytes | None, base: str | None) -> None:
-        self.store, self._patch, self._base = store, patch, base
-        self._run_start: str | None = None
-        self._old = self._first = ""
+    def __init__(self, patch: bytes | None, base: str | None) -> None:
+        self._patch = patch
+        self._base = base
+        self._old = ""
+        self._first = ""
+        self.run_start: tuple[Store, str] | None = None  # a run's store, and its first tree
         self.notes: list[str] = []
 
-    def take_start(self, other: Store, tree: str) -> None:
-        """Start from a run's own files, if its store is still whole."""
-        with contextlib.suppress(SandboxError, OSError):
-            if other.has(tree):
-                self.store.fetch(other, tree)
-                self._run_start = tree
+    def _fetch_run_start(self, store: Store) -> str | None:
+        """A run's own starting files, if its store is still whole."""
+        if self.run_start:
+            other, tree = self.run_start
+            with contextlib.suppress(SandboxError, OSError):
+                if other.has(tree):
+                    store.fetch(other, tree)
+                    return tree
+        return None
 
-    def rewind(self, project: Project, first: str) -> str:
-        store, patch = self.store, self._patch
-        self._first = self._old = self._run_start or first
+    def rewind(self, project: Project, store: Store, first: str) -> str:
+        patch = self._patch
+        run_start = self._fetch_run_start(store)
+        self._first = run_start or first
+        self._old = self._first
         if patch is None or self._base:
             self._old = store.edit(first, patches.committed_versions(project, store, self._base))
-        elif not self._run_start:
+        elif not run_start:
             try:
                 patches.patched(store, first, patch)
             except InputError as error:  # it may be in the checkout already
@@ -145,39 +147,38 @@ class _Subject:
                 except InputError:
                     raise error from None
         if patch is None and self._old == first:
-            where = f"differs from {self._base}" if self._base else "is uncommitted"
+            where = "is uncommitted"
+            if self._base:
+                where = f"differs from {self._base}"
             raise InputError(
                 f"nothing {where}, so there is nothing to check; name a patch or --base"
             )
         return self._old
 
-    def new_tree(self, baseline: str) -> str:
+    def new_tree(self, checker: Checker) -> str:
         if self._patch is not None:
-            return patches.patched(self.store, baseline, self._patch)
-        changes = self.store.changes(self._old, self._first)
-        return self.store.edit(baseline, {change.path: change.after for change in changes})
+            return checker.with_patch(self._patch)
+        return checker.with_changes(self._old, self._first)
 
 
 def _check(
-    folder: Path,
-    subject: _Subject,
-    settings: Settings,
-    scratch: Path,
-    tell: Callable[[str], None],
+    folder: Path, subject: _Subject, settings: Settings, tell: Callable[[str], None]
 ) -> Evidence:
-    began, agent = time.monotonic(), settings.agent
-    redact = Redactor.of(settings)
-    blueprint = Blueprint(folder, subject.store, settings.sandbox, redact)
-    tell("Running the set-up" if settings.sandbox.setup else "Copying the project")
+    began = time.monotonic()
+    agent = settings.agent
+    check_available(settings.sandbox)
+    if settings.sandbox.setup:
+        tell("Running the set-up")
+    else:
+        tell("Copying the project")
     try:
-        site = Site(blueprint, scratch / "work", rewind=subject.rewind)
+        with Checker.open(folder, settings, rewind=subject.rewind) as checker:
+            if settings.sandbox.setup:  # the set-up does not count against --check-time
+                began = time.monotonic()
+            # Removing the copy takes about as long as making it did.
+            seconds = agent.check_time - min(time.monotonic() - began, agent.check_time / 4)
+            tree = subject.new_tree(checker)
+            evidence = checker.evidence(tree, agent.tests, seconds, tell=tell, began=began)
     except (SetupFailed, ServiceFailed) as error:
         return Evidence(verdict="unknown", cause=f"{error}. Mend --setup or --service")
-    with contextlib.closing(site):
-        old = site.start.baseline
-        if settings.sandbox.setup:  # its time is its own
-            began = time.monotonic()
-        # Removing the copy takes about as long as making it did.
-        seconds = agent.check_time - min(time.monotonic() - began, agent.check_time / 4)
-        evidence = gather(site, old, subject.new_tree(old), agent.tests, seconds, None, tell, began)
     return replace(evidence, notes=[*subject.notes, *evidence.notes])

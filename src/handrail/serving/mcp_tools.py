@@ -9,7 +9,6 @@ from handrail import diffs
 from handrail.aci import catalogue
 from handrail.aci.computer import every_tool
 from handrail.aci.own_commands import own_commands
-from handrail.checks.gathering import gather
 from handrail.checks.report import for_model
 from handrail.config.settings import Settings
 from handrail.episode.episode import Episode
@@ -92,6 +91,6 @@ def _check(episode: Episode, cancel: threading.Event) -> str:
     with site.turn(cancel):
         if not site.diff():
             return _NO_CHANGE
-        baseline, tree = site.start.baseline, site.checkpoint().tree
-        with site.clean(baseline, cancel) as clean:
-            return for_model(gather(clean, baseline, tree, agent.tests, agent.check_time, cancel))
+        checker = episode.computer.checker
+        tree = site.checkpoint().tree
+        return for_model(checker.evidence(tree, agent.tests, agent.check_time, cancel))

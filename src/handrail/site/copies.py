@@ -16,13 +16,14 @@ from handrail.repository.removal import remove_tree
 from handrail.repository.store import Store
 from handrail.sandbox.launcher import Layout, Mount
 from handrail.site.project import Project
-from handrail.site.spare import Spare, Statuses
 
 # The most files and bytes of one ignored entry to copy. A sandbox mounts a larger one.
 COPIED_FOR_A_SANDBOX = (200, 8 << 20)
 COPIED_FOR_THE_HOST = (100_000, 1 << 30)
 _MOST_MOUNTS = 500  # bubblewrap takes 9,000 arguments, and each mount slows its start
 _OBJECTS_INSIDE = "/run/handrail/objects"
+
+Statuses = Mapping[str, os.stat_result]
 
 
 class InPlace:
@@ -54,16 +55,13 @@ class PrivateCopy:
     """
 
     def __init__(
-        self,
-        project: Project,
-        scratch: Path,
-        store: Store,
-        isolated: bool,
-        copy_all: bool,
-        spare: Spare | None = None,
+        self, project: Project, scratch: Path, store: Store, isolated: bool, copy_all: bool
     ) -> None:
-        self._project, self._store, self._isolated = project, store, isolated
-        top, listing = project.origin, project.listing
+        self._project = project
+        self._store = store
+        self._isolated = isolated
+        top = project.origin
+        listing = project.listing
         self.folder = Folder(scratch / "tree" / (top.name or "repository"))
         self.masked = sorted(project.masked)
         self.git_prefixes = sorted({"", *listing.checkouts})
@@ -82,15 +80,13 @@ class PrivateCopy:
             self._objects += checkout.object_folders()
         self._objects = list(dict.fromkeys(self._objects))
         self._files = {n: each for n, each in listing.files.items() if n not in self.bulky}
-        self._copies: Statuses = {}
-        self.folder.path.mkdir(parents=True, exist_ok=True)
-        self._reused = spare.hand_over(self.folder.path, self._files) if spare else set()
         (self.folder.path / project.prefix).mkdir(parents=True, exist_ok=True)
         mounts = self._mounts(scratch) if isolated else []
         self.layout = Layout(self.folder.path, top, scratch, tuple(mounts), project.prefix)
 
     def _mounts(self, scratch: Path) -> list[Mount]:
-        project, mounts = self._project, []
+        project = self._project
+        mounts = []
         # As mount points, the folders on the way to the work cannot be swapped for links.
         work = Path(self._project.prefix)
         for folder in [*reversed(work.parents), work][1:]:
@@ -120,8 +116,10 @@ class PrivateCopy:
 
     def fill(self, checkpoints: Checkpoints) -> None:
         """Copy the files, take their first checkpoint, and give the copy its git repositories."""
-        project, listing, tree = self._project, self._project.listing, self.folder.path
-        files = [name for name in self._files if name not in self._reused]
+        project = self._project
+        listing = self._project.listing
+        tree = self.folder.path
+        files = list(self._files)
         ignored = [name for name in listing.ignored if name not in self.bulky]
         with ThreadPoolExecutor(1) as executor:
             known = _known_files(project, self._store, executor)
@@ -138,8 +136,8 @@ class PrivateCopy:
                 if (tree / name / "pyvenv.cfg").is_file():
                     copying.relocate_virtualenv(project.origin, tree, name)
         copied = self._files.keys() - project.masked - set(unreadable)
-        self._copies = {name: os.lstat(f"{tree}/{name}") for name in self._files if name in copied}
-        first = _begin(checkpoints, project, self._copies, known)
+        copies = {name: os.lstat(f"{tree}/{name}") for name in self._files if name in copied}
+        first = _begin(checkpoints, project, copies, known)
         for prefix in self.git_prefixes:
             if prefix in listing.checkouts:
                 index_time = git_copy.index_time(listing.checkouts[prefix])
@@ -149,9 +147,6 @@ class PrivateCopy:
                 rules = self._rules(prefix)
                 repository = git_copy.describe_plain(self._store, first, checkpoints.index, rules)
             git_copy.install(self.folder, prefix, repository, self._objects_inside(), index_time)
-
-    def as_spare(self) -> Spare:
-        return Spare(self.folder.path, self._files, self._copies)
 
     def follow_git(self, prefix: str, with_head: bool) -> None:
         """Update a repository of the copy with the user's refs and, if `with_head`, their HEAD."""
@@ -183,7 +178,8 @@ def _begin(
     checkpoints: Checkpoints, project: Project, files: Statuses, known: Mapping[str, KnownFiles]
 ) -> str:
     """Take the first checkpoint. The paths of `files` are relative to the project's top."""
-    prefix, left_out = project.prefix, project.masked | project.listing.huge
+    prefix = project.prefix
+    left_out = project.masked | project.listing.huge
     inside = project.inside(name for name in files if name not in left_out)
     recorded = {name: files[prefix + name] for name in inside}
     blobs = {at + name: blob for at, each in known.items() for name, blob in each.hashes().items()}
@@ -207,7 +203,8 @@ def _not_worth_copying(top: Path, ignored: list[str], isolated: bool) -> set[str
     bulky = {name for name, size in sizes.items() if size is None}
     room = COPIED_FOR_THE_HOST[1]
     for size, name in sorted((size, name) for name, size in sizes.items() if size):
-        if (room := room - size) < 0:
+        room -= size
+        if room < 0:
             bulky.add(name)
     return bulky
 

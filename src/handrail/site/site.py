@@ -3,41 +3,52 @@
 import contextlib
 import os
 import posixpath
+import re
 import shlex
-import tempfile
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from handrail.errors import Cancelled, InputError, SetupFailed
+from handrail.config.settings import Settings
+from handrail.errors import Cancelled, InputError, SandboxError, SetupFailed
 from handrail.printable import listed
 from handrail.repository import programs, transaction
 from handrail.repository.folder import Folder
-from handrail.repository.removal import remove_tree
+from handrail.repository.listing import is_always_ignored
+from handrail.repository.removal import empty_out, remove_tree, scratch_folder
+from handrail.repository.store import Store
 from handrail.repository.uncommitted import wiped_by_run
 from handrail.sandbox.files import Files
-from handrail.sandbox.kinds import make_launcher
+from handrail.sandbox.kinds import check_available, make_launcher
 from handrail.sandbox.services import Services
 from handrail.sandbox.shell import Execution, Handler, Sandbox, no_commands
+from handrail.secrets.redaction import Redactor
 from handrail.site.blueprint import Blueprint, Checkpoint, Mode, Start
 from handrail.site.copies import PrivateCopy
 from handrail.site.dependencies import is_dependency
 from handrail.site.mirror import Mirror
 from handrail.site.mounted_folders import MountedFolders
 from handrail.site.project import Project
-from handrail.site.spare import Spare
+from handrail.site.saved_folder import SavedFolder
 from handrail.site.tree import Tree
 
 _SETUP_OUTPUT = 16_000
 _QUICK_SECONDS = 60
+_CACHE_FOLDERS = re.compile(r"__pycache__|\.cache|\.vite|go-build|jest_\w+|node-compile-cache")
 
-# Given the project and the tree of its files as they are, returns the tree to start from.
-Rewind = Callable[[Project, str], str]
+# Given the project, the store and the tree of the present files, returns the tree to start from.
+Rewind = Callable[[Project, Store, str], str]
 
 
 class Site:
+    """A project's files in a sandbox, with their set-up, services, commands and checkpoints.
+
+    One lock makes its callers take turns. The set-up, which has the network, sees only the starting
+    files. A clean site also saves its state after the set-up, and can `reset` itself to that.
+    """
+
     def __init__(
         self,
         blueprint: Blueprint,
@@ -48,7 +59,6 @@ class Site:
         at: Checkpoint | None = None,
         reuse: bool = False,
         is_clean: bool = False,
-        spare: Spare | None = None,
         rewind: Rewind | None = None,
         cancel: threading.Event | None = None,
     ) -> None:
@@ -59,11 +69,16 @@ class Site:
         the checkpoint `at`. With `reuse`, the copy in `scratch` is used as it is.
         With `rewind`, the run starts from other files than the folder's, and the set-up sees those.
         """
-        self.store, self.redact, self.mode = blueprint.store, blueprint.redact, mode
-        self._blueprint, self._scratch, settings = blueprint, scratch, blueprint.settings
-        self.settings, self._rewind = settings, rewind
+        self.store = blueprint.store
+        self.redact = blueprint.redact
+        self.mode = mode
+        self._blueprint = blueprint
+        self._scratch = scratch
+        settings = blueprint.settings
+        self.settings = settings
+        self._rewind = rewind
         self._lock = threading.RLock()
-        self._is_clean = is_clean
+        self.is_clean = is_clean
         self._is_closing = False
         self._mirror: Mirror | None = None
         self._is_pull_due = False
@@ -71,12 +86,20 @@ class Site:
         self._warnings: list[str] = []
         self._git_before: str | None = None  # the copy's git data before the running action
         self._notes = transaction.recover([blueprint.origin])
-        self._spares: list[tuple[Path, Spare]] = []  # of finished clean sites, with their folders
+        self._twin: Site | None = None
+        self._twins_ignored_files = MountedFolders(blueprint.origin, [])
+        self._saved: dict[Path, SavedFolder] = {}  # the sandbox's folders, apart from the tree
+        self._saved_exports = b""
+        self._was_reset = False
         with programs.cancellable(partial(self._is_cancelled, cancel)):
-            self._tree = Tree(blueprint, scratch, mode, not is_clean, spare)
+            self._tree = Tree(blueprint, scratch, mode, is_first=not (is_clean and start))
             # On the host, the shell's variables depend on what the copy holds.
-            first = self._tree.fill() if settings.kind == "host" and not reuse else None
-        mounted = self._tree.source.mounted if mode == "mirror" else []
+            first = None
+            if settings.kind == "host" and not reuse:
+                first = self._tree.fill()
+        mounted = []
+        if mode == "mirror":
+            mounted = self._tree.source.mounted
         self._mounted = MountedFolders(self._tree.project.origin, mounted)
         self._launcher = make_launcher(settings, self._tree.layout)
         self.root = self._launcher.root  # the path inside of the folder to work in
@@ -101,7 +124,7 @@ class Site:
             else:
                 self._start = executor.submit(self._prepare, first, start, at, cancel)
             executor.shutdown(wait=False)
-            if settings.setup or start or mode != "copy":
+            if settings.setup or start or is_clean or mode != "copy":
                 self._start.result()
             # On later files the model may have broken a service, so its next command shows the
             # failure.
@@ -122,7 +145,8 @@ class Site:
         with programs.cancellable(partial(self._is_cancelled, cancel)):
             first = first or tree.fill()
         if self._rewind:
-            tree.restore(first := Checkpoint(self._rewind(tree.project, first.tree)))
+            first = Checkpoint(self._rewind(tree.project, self.store, first.tree))
+            tree.restore(first)
         goes_back = start and self.mode != "in_place"  # the user's own files are never rolled back
         if start and goes_back:
             tree.restore(start.before_setup)
@@ -138,7 +162,9 @@ class Site:
             tree.restore(at or Checkpoint(start.baseline))
         tree.mark_ready()
         start = start or Start(tree.checkpoints.latest, first, tree.project.committed())
-        if self.mode != "in_place" and not self._is_clean:
+        if self.is_clean:
+            self._save(partial(self._is_cancelled, cancel))
+        elif self.mode != "in_place":
             tree.watch_uncommitted_files(start.committed, start.before_setup.tree)
         return start
 
@@ -148,7 +174,9 @@ class Site:
         if done.cancelled:
             raise Cancelled
         if done.status:
-            how = "timed out" if done.stopped else f"failed with status {done.status}"
+            how = f"failed with status {done.status}"
+            if done.stopped:
+                how = "timed out"
             last_lines = " | ".join(done.output.strip().splitlines()[-5:])
             raise SetupFailed(f"the set-up command {how}: {last_lines[-600:]}")
         self._sandbox.run(f"cd {shlex.quote(self.root)}", _QUICK_SECONDS, 100)
@@ -269,7 +297,8 @@ class Site:
             execute = partial(self._execute, script, timeout, limit, handler, cancel)
             if may_write:
                 self._tree.touch()
-                self._git_before = self._tree.git.save() if self._mirror else None
+                if self._mirror:
+                    self._git_before = self._tree.git.save()
                 done = self._services.run_command(execute, partial(self._is_cancelled, cancel))
             else:
                 done = execute()
@@ -368,8 +397,11 @@ class Site:
     def take_warnings(self) -> list[str]:
         """What the model should know about the user's folder, and has not been told yet."""
         with self._lock:
-            warnings, self._warnings = self._warnings, []
-            return warnings + (self._mirror.new_warnings() if self._mirror else [])
+            warnings = self._warnings
+            self._warnings = []
+            if self._mirror:
+                warnings += self._mirror.new_warnings()
+            return warnings
 
     def diff(self) -> bytes:
         with self.turn():
@@ -390,7 +422,9 @@ class Site:
     def take_passed_trees(self) -> list[str]:
         """The trees that actions passed through since this was last asked, as git wrote them."""
         with self._lock:
-            return [] if self._mirror else self._tree.take_passed()  # a mirror needs them itself
+            if self._mirror:
+                return []  # a mirror needs them itself
+            return self._tree.take_passed()
 
     def unrecorded(self, names: Collection[str]) -> list[str]:
         """The files among `names` that exist, but are not in the latest checkpoint."""
@@ -435,44 +469,96 @@ class Site:
         """
         with self.turn():
             exports = self._sandbox.exports()
-            self._services.stop()
-            self._sandbox.stop()
+            self.stop()
             self._tree.move_to(tree, rebuilt)
             self._sandbox.start(exports)
 
-    @contextlib.contextmanager
-    def clean(self, tree: str, cancel: threading.Event | None = None) -> Iterator["Site"]:
-        """A new site with the starting files, set up afresh and then taken to a checkpoint.
-
-        It has nothing else of this one: no variable, process, ignored file or commit.
-        """
-        if self._blueprint.settings.services and self.shares_network:
-            self.stop_services()  # the new site needs their ports
-        scratch = Path(tempfile.mkdtemp(prefix="clean-", dir=self._scratch))
+    def stop(self) -> None:
+        """End every process. The services are first given time to end by themselves."""
         with self._lock:
-            old, spare = self._spares.pop() if self._spares else (None, None)
-        try:
-            site = Site(
-                self._blueprint,
-                scratch,
-                start=self.start,
-                at=Checkpoint(tree),
-                is_clean=True,
-                spare=spare,
-                cancel=cancel,
+            with contextlib.suppress(SandboxError):
+                self._services.stop()
+            self._sandbox.stop()
+
+    def _save(self, is_cancelled: Callable[[], bool]) -> None:
+        self._saved_exports = self._sandbox.exports()
+        if self.settings.setup:  # it may have left a process that still writes
+            self._sandbox.stop()
+        self._tree.save(is_cancelled)
+        for number, folder in enumerate(self._launcher.writable):
+            if folder.is_dir() and not folder.is_relative_to(self._launcher.tree):
+                self._saved[folder] = SavedFolder(
+                    folder, self._scratch / f"saved/{number}", is_cancelled
+                )
+        if self.settings.setup:
+            self._sandbox.start(self._saved_exports)
+
+    @property
+    def can_reset(self) -> bool:
+        """False once a container has been used, since only its engine can reach its own files."""
+        is_container = self._launcher.isolated and self._launcher.writes_elsewhere
+        return not (is_container and self._was_reset)
+
+    def reset(self, tree: str, keep_caches: bool = False) -> None:
+        """Put a clean site back to its state after the set-up, and then go to a checkpoint.
+
+        Within one check, `keep_caches` spares it from building everything again.
+        """
+        with self.turn():
+            self.stop()
+            self._was_reset = True
+            kept = set()
+            if keep_caches:
+                kept = self._cache_folders()
+
+            def may_stay(path: Path) -> bool:
+                return keep_caches and _is_in_cache(path, self._scratch)
+
+            try:
+                for folder, saved in self._saved.items():
+                    if folder not in kept:
+                        saved.restore(may_stay)
+                self._tree.reset(tree, may_stay)
+            except OSError as error:
+                raise SandboxError(f"cannot clear what the last tests left: {error}") from error
+            self._sandbox.cwd = self.root
+            self._sandbox.start(self._saved_exports)
+
+    def _cache_folders(self) -> set[Path]:
+        """Our own outputs, and the layers over the toolchains' folders and over tagged caches."""
+        folders = {self._launcher.outputs}
+        for target, layer in self._launcher.overlays().items():
+            name = posixpath.relpath(target, self.top)
+            if (
+                name.startswith("../")
+                or (self._tree.project.origin / name / "CACHEDIR.TAG").exists()
+            ):
+                folders.add(layer)
+        return folders
+
+    def new_twin(self, cancel: threading.Event | None) -> "Site":
+        """A clean site with the starting files, set up afresh. It replaces the last one.
+
+        It has nothing else of this site: no variable, process, ignored file or commit.
+        """
+        start = self.start
+        with self._lock:
+            if self._twin:
+                self._twin.close()
+            empty_out(self._scratch / "clean")
+            self._twin = Site(
+                self._blueprint, self._scratch / "clean", start=start, is_clean=True, cancel=cancel
             )
-        except BaseException:
-            remove_tree(scratch)
-            raise
-        finally:
-            if old:
-                remove_tree(old)
-        try:
-            yield site
-        finally:
-            site.close()
-            assert isinstance(site._tree.source, PrivateCopy)
-            self._spares.append((scratch, site._tree.source.as_spare()))
+            if self._mirror:
+                project = self._twin._tree.project
+                copied = set(project.listing.ignored).difference(self._twin._tree.source.mounted)
+                names = [name for name in copied if not is_always_ignored(f"{name}/")]
+                self._twins_ignored_files = MountedFolders(project.origin, names)
+            return self._twin
+
+    def has_outdated_twin(self) -> bool:
+        """Whether the user of a mirror has changed an ignored file of which the twin has a copy."""
+        return bool(self._twins_ignored_files.changed())
 
     def close(self) -> None:
         """Stop the running command, and end every process. A last checkpoint can still be taken."""
@@ -481,3 +567,50 @@ class Site:
             self._start.exception()
         with self._lock:
             self._sandbox.close()
+            if self._twin:
+                self._twin.close()
+
+
+@contextlib.contextmanager
+def open_site(
+    folder: Path,
+    settings: Settings,
+    mode: Mode = "copy",
+    *,
+    is_clean: bool = True,
+    published: Path | None = None,
+    rewind: Rewind | None = None,
+    redact: Redactor | None = None,
+    scratch: Path | None = None,
+    cancel: threading.Event | None = None,
+) -> Iterator[Site]:
+    """The one way to a site outside a run. It has a store of its own, and nothing of it is kept.
+
+    With `published`, that checkout is copied, and `folder` supplies only installed dependencies.
+    """
+    check_available(settings.sandbox)
+    with contextlib.ExitStack() as stack:
+        if scratch:
+            remove_tree(scratch)
+            stack.callback(remove_tree, scratch)
+        else:
+            scratch = stack.enter_context(scratch_folder())
+        store = Store.create(scratch / "store")
+        redact = redact or Redactor.of(settings)
+        blueprint = Blueprint(folder, store, settings.sandbox, redact, published)
+        site = Site(
+            blueprint, scratch / "work", mode, is_clean=is_clean, rewind=rewind, cancel=cancel
+        )
+        stack.callback(site.close)
+        yield site
+
+
+def _is_in_cache(path: Path, scratch: Path) -> bool:
+    """Whether a new file or folder in `scratch` holds only what a tool could make again."""
+    if path.is_dir() and is_always_ignored(f"{path.name}/"):
+        return True
+    while path != scratch and path.is_relative_to(scratch):
+        if _CACHE_FOLDERS.fullmatch(path.name) or os.path.lexists(path / "CACHEDIR.TAG"):
+            return True
+        path = path.parent
+    return False

@@ -3,7 +3,8 @@
 import contextlib
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
@@ -13,14 +14,14 @@ from handrail.repository.exclusions import Exclusions
 from handrail.repository.folder import File, Folder, signature
 from handrail.repository.git import GitError
 from handrail.repository.git_copy import GitData
-from handrail.repository.listing import is_always_ignored, is_cache
+from handrail.repository.listing import is_cache
 from handrail.repository.locating import existing_folder
 from handrail.secrets.files import is_credentials_file, is_in_installed_package
 from handrail.secrets.searching import read_start
 from handrail.site.blueprint import Blueprint, Checkpoint, Mode
 from handrail.site.copies import InPlace, PrivateCopy
 from handrail.site.project import Project
-from handrail.site.spare import Spare
+from handrail.site.saved_folder import SavedFolder
 from handrail.site.surroundings import Surroundings
 
 _MOST_IGNORED_FILES = 20_000  # the most that are examined in one ignored folder
@@ -31,28 +32,25 @@ Written = tuple[str, Folder, str]  # a file's path, and a folder and a name to r
 class Tree:
     """A site's files and their checkpoints. Paths are relative to the folder that is worked in."""
 
-    def __init__(
-        self,
-        blueprint: Blueprint,
-        scratch: Path,
-        mode: Mode,
-        is_first: bool,
-        spare: Spare | None = None,
-    ) -> None:
-        """`is_first` marks a run's main site, which prepares the store for its clean sites."""
-        store, settings = blueprint.store, blueprint.settings
-        self._blueprint, self._scratch, self._is_first = blueprint, scratch, is_first
+    def __init__(self, blueprint: Blueprint, scratch: Path, mode: Mode, is_first: bool) -> None:
+        """`is_first` marks a run's main site, which prepares the store for its clean twin."""
+        store = blueprint.store
+        settings = blueprint.settings
+        self._blueprint = blueprint
+        self._scratch = scratch
+        self._is_first = is_first
         scratch.mkdir(parents=True, exist_ok=True)
         self.surveyed_at = _stamp(scratch / "surveyed")
         self._is_masking = settings.mask_env_files and mode != "whole"
         with_surroundings = mode != "in_place" and not settings.workdir
-        origin, published = blueprint.origin, blueprint.published
+        origin = blueprint.origin
+        published = blueprint.published
         if settings.dependencies_from and mode in ("copy", "whole"):
-            origin, published = existing_folder(settings.dependencies_from), published or origin
+            published = published or origin
+            origin = existing_folder(settings.dependencies_from)
         self.project = project = Project(origin, store, with_surroundings, published)
-        if (
-            settings.dependencies_from
-        ):  # these list the other checkout's files, and so a later fix's
+        if settings.dependencies_from:
+            # These list the other checkout's files, and so would name those of a later fix.
             project.hidden += (n for n in project.dependencies if n.endswith(".egg-info"))
         if self._is_masking:
             project.mask_credentials(blueprint.redact)
@@ -63,11 +61,11 @@ class Tree:
             self.exclusions.add(project.inside(project.listing.huge))
             self.exclusions.save(project.ignore_rules, project.listing.built_in_rules)
         isolated = settings.kind != "host"
-        self.source = (
-            InPlace(project, scratch, isolated)
-            if mode == "in_place"
-            else PrivateCopy(project, scratch, store, isolated, mode == "whole", spare)
-        )
+        self.source: InPlace | PrivateCopy
+        if mode == "in_place":
+            self.source = InPlace(project, scratch, isolated)
+        else:
+            self.source = PrivateCopy(project, scratch, store, isolated, mode == "whole")
         self.layout = self.source.layout
         self.path = self.layout.tree / project.prefix
         self.checkpoints = Checkpoints(store, self.path, scratch / "index", self.exclusions.covers)
@@ -76,7 +74,6 @@ class Tree:
         self.history: list[str] = []  # the trees of the checkpoints taken here
         self._passed: list[str] = []  # those among them that an action only passed through
         self._checked_out = CheckedOut(Folder(self.layout.tree), self.source.git_prefixes)
-        self._ignored_at_first: set[str] | None = None  # at the first move
         self._git_index: tuple[int, ...] = ()
         # The files that may have changed since the last checkpoint. None means any file.
         self._touched: set[str] | None = set()
@@ -95,21 +92,46 @@ class Tree:
         if checkpoint.git and checkpoint.git != self.git.save():
             self.git.restore(checkpoint.git)
 
-    def move_to(self, tree: str, rebuilt: Iterable[str]) -> None:
-        """Only while nothing runs. What commands left behind goes, except for caches."""
+    def save(self, is_cancelled: Callable[[], bool]) -> None:
+        """Remember every file as it is now, for `reset`. The latest checkpoint must be current."""
+        self._saved_tree = self.checkpoints.latest
+        self._saved_entries = self._blueprint.store.entries(self._saved_tree)
+        stored = {self.project.prefix + name for name in self._saved_entries}
+        self._saved = SavedFolder(
+            self.layout.tree, self._scratch / "saved/tree", is_cancelled, stored
+        )
+        shutil.copy2(self.checkpoints.index, self._scratch / "saved-index")
+
+    def reset(self, tree: str, may_stay: Callable[[Path], bool]) -> None:
+        """Go back to the saved files, and from there to a checkpoint. Nothing may be running."""
+        store = self._blueprint.store
         folder = self.checkpoints.folder
+        undone = [
+            change.path for change in store.changes(self._saved_tree, self.checkpoints.latest)
+        ]
+        for name in undone:  # one of them may lie in a cache that stays
+            with contextlib.suppress(OSError):
+                folder.remove(name)
+        missing = self._saved.restore(may_stay)
+        entries = {name: self._saved_entries[name] for name in self.project.inside(missing)}
+        files = store.read(entries.values())
+        for name, entry in entries.items():
+            folder.create(name, files[entry], missing[self.project.prefix + name])
+        shutil.copy2(self._scratch / "saved-index", self.checkpoints.index)
+        self.checkpoints.latest = self._saved_tree
+        self.checkpoints.restore(tree)
+        changed = [change.path for change in store.changes(self._saved_tree, tree)]
+        self._outdate_builds({*undone, *entries, *changed})
+
+    def move_to(self, tree: str, rebuilt: Iterable[str]) -> None:
+        """Go to a checkpoint, and keep the ignored files. Nothing may be running."""
         self.checkpoints.take()
         self.checkpoints.restore(tree)
-        ignored = set(self.checkpoints.ignored())
-        if self._ignored_at_first is None:
-            self._ignored_at_first = ignored
-        for name in ignored - self._ignored_at_first:
-            # A folder that holds only ignored files is listed too, perhaps for the first time.
-            inner = {each for each in ignored if each.startswith(f"{name}/")}
-            if not (inner or is_always_ignored(f"{name}/") or folder.stat(f"{name}/CACHEDIR.TAG")):
-                for file, _ in folder.walk(name):
-                    folder.remove(file)
-                    folder.prune(file)
+        self._outdate_builds(rebuilt)
+
+    def _outdate_builds(self, rebuilt: Iterable[str]) -> None:
+        """Make sure that no earlier build of these files is used."""
+        folder = self.checkpoints.folder
         for name in rebuilt:
             with contextlib.suppress(OSError), folder.parent(name) as (parent, last):
                 os.utime(last, dir_fd=parent, follow_symlinks=False)
@@ -179,7 +201,8 @@ class Tree:
 
     def has_new_git_index(self) -> bool:
         """Whether the model's git has written its index since this was last asked."""
-        before, self._git_index = self._git_index, signature(self._index_status())
+        before = self._git_index
+        self._git_index = signature(self._index_status())
         return before != self._git_index
 
     def _index_status(self) -> os.stat_result | None:
@@ -190,7 +213,8 @@ class Tree:
 
     def include(self, ignored: Iterable[str]) -> None:
         """Record these ignored files in checkpoints from now on, unless they are the user's own."""
-        origin, covers = self._blueprint.origin, self.exclusions.covers
+        origin = self._blueprint.origin
+        covers = self.exclusions.covers
         self.checkpoints.add(n for n in ignored if not (covers(n) and os.path.lexists(origin / n)))
 
     def is_masked(self, name: str) -> bool:

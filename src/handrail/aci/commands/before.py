@@ -2,21 +2,23 @@
 
 import contextlib
 import posixpath
+import re
 import shlex
 import time
 
 from handrail.aci.command import CommandLine, command
 from handrail.aci.context import Context
 from handrail.aci.results import CommandError, CommandResult
-from handrail.checks.runners.choice import likely
-from handrail.checks.runners.command import OtherCommand
-from handrail.checks.sides import split
+from handrail.bash.commands import simple_commands
+from handrail.checks.sides import changed_test_files
 from handrail.checks.snapshot import Snapshot
+from handrail.editing.outline import has_outline
 from handrail.errors import Cancelled, ServiceFailed, SetupFailed
 from handrail.sandbox.files import FileError
 from handrail.site.site import Site
 
 _MOST_SCRATCH_FILES = 100
+_IMPORT = re.compile(r"(?m)^.*\b(?:import|from|require|require_relative)\b.*$")
 
 
 @command(usage="before CMD", about={"command": "The shell command to run."})
@@ -26,10 +28,11 @@ def before(context: Context, command: CommandLine) -> CommandResult:
     """
     site = context.site
     try:
-        with site.clean(_old_source(site, command), context.cancel) as old:
+        with context.checker.clean_site(_old_source(context, command), context.cancel) as old:
             script = command.replace(site.root, old.root)
-            folder = posixpath.relpath(context.cwd, site.root)
-            folder = context.cwd if folder.startswith("..") else f"{old.root}/{folder}"
+            folder = context.cwd
+            if f"{folder}/".startswith(f"{site.root}/"):
+                folder = old.root + folder.removeprefix(site.root)
             script = f"cd {shlex.quote(folder)} 2>/dev/null\n{script}"
             # On the host, /tmp is shared, and the variables name the model's own copy.
             if site.settings.kind != "host":
@@ -37,12 +40,7 @@ def before(context: Context, command: CommandLine) -> CommandResult:
                 script = f". {old.offer_file('exports', site.exports())} 2>/dev/null\n{script}"
             # It must end in time for its output to be shown.
             seconds = max(0.1, 0.9 * (context.deadline - time.monotonic()))
-            done = old.run(
-                script,
-                seconds,
-                context.capture_limit,
-                cancel=context.cancel,
-            )
+            done = old.run(script, seconds, context.capture_limit, cancel=context.cancel)
     except Cancelled:
         raise CommandError("It was interrupted.") from None
     except (SetupFailed, ServiceFailed) as error:
@@ -55,19 +53,42 @@ def before(context: Context, command: CommandLine) -> CommandResult:
     return CommandResult(output + ending, status=done.status or int(done.stopped), is_output=True)
 
 
-def _old_source(site: Site, command: str) -> str:
-    """Scratch files are the new ones that the command names, or that are at the project's top."""
-    store, baseline, tree = site.store, site.start.baseline, site.checkpoint(thoroughly=True).tree
-    old, new = Snapshot(store, baseline), Snapshot(store, tree)
-    runners = likely(new) or [OtherCommand(command)]
-    tests = {path for runner in runners for path in split(runner, old, new).tests}
+def _old_source(context: Context, command: str) -> str:
+    """The starting files, with the model's tests and its scratch files.
+
+    Those are the new files that the command names, and the ones at the project's top that no
+    changed test or source imports.
+    """
+    site = context.site
+    old = Snapshot(site.store, site.start.baseline)
+    new = Snapshot(site.store, site.checkpoint(thoroughly=True).tree)
+    changes = site.store.changes(old.tree, new.tree)
+    tests = changed_test_files(old, new)
+    named = _named_paths(context, command)
+    importers = new.texts(each.path for each in changes if each.before or each.path in tests)
+    imports = "\n".join(line for text in importers.values() for line in _IMPORT.findall(text))
+    imported = set(re.findall(r"[\w-]+", imports))
+
+    def is_scratch(path: str) -> bool:
+        if f"{site.root}/{path}" in named:
+            return True
+        is_new_source = has_outline(path) and posixpath.splitext(path)[0] in imported
+        return "/" not in path and not is_new_source
+
     kept = {
         path: after
-        for path, earlier, after in store.changes(baseline, tree)
-        if path in tests
-        or (not earlier and ("/" not in path or posixpath.basename(path) in command))
+        for path, earlier, after in changes
+        if path in tests or (not earlier and is_scratch(path))
     }
-    return store.edit(baseline, kept)
+    return site.store.edit(old.tree, kept)
+
+
+def _named_paths(context: Context, command: str) -> set[str]:
+    words = set(re.findall(r"""[^\s'"=:;&|<>()]+""", command))
+    words.update(word.value for each in simple_commands(command) for word in each.words)
+    # The command may first change to a folder that it names.
+    folders = [context.cwd, *(context.resolve(word) for word in words if f"cd {word}" in command)]
+    return {posixpath.normpath(posixpath.join(at, word)) for at in folders for word in words}
 
 
 def _copy_scratch_files(site: Site, old: Site) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from handrail.checks.checker import Checker
 from handrail.checks.runners import choice
 from handrail.checks.runners.base import Runner
 from handrail.checks.snapshot import Snapshot
@@ -28,7 +29,7 @@ from handrail.secrets.redaction import Redactor
 class Environment:
     """Where the tests run. With no `python`, that is the checkout's own environment."""
 
-    test: str | None = None
+    tests: tuple[str, ...] = ()  # the user's commands
     python: str | None = None
     pip: tuple[str, ...] = ()
 
@@ -42,7 +43,9 @@ class Miner:
         settings: Settings,
         ask: Ask | None,
     ) -> None:
-        self._checkout, self._environment, self._ask = checkout, environment, ask
+        self._checkout = checkout
+        self._environment = environment
+        self._ask = ask
         # The set-up becomes part of each task, so it must not run a second time as a setting.
         self._setup = settings.sandbox.setup
         self._settings = settings.override({"sandbox.setup": None})
@@ -57,7 +60,8 @@ class Miner:
     def task(self, commit: Commit) -> OwnTask:
         """Raises Unusable."""
         old, new = history.versions(self._store, commit)
-        draft, began = self._draft(commit, old), time.time()
+        draft = self._draft(commit, old)
+        began = time.time()
         try:
             return self._complete(draft, commit, old, new)
         except Unusable:
@@ -99,7 +103,8 @@ class Miner:
         return issue
 
     def _draft(self, commit: Commit, old: Snapshot) -> OwnTask:
-        folder, environment = self._checkout.folder, self._environment
+        folder = self._checkout.folder
+        environment = self._environment
         folders = {path.rpartition("/")[0] for path in old.paths}
         steps = [
             f"printf %s {shlex.quote(text)} > {shlex.quote(f'./{name}')}"
@@ -122,15 +127,20 @@ class Miner:
         )
 
     def _runner(self, draft: OwnTask, commit: Commit, old: Snapshot, new: Snapshot) -> Runner:
-        if command := self._environment.test:
-            return choice.for_command(command, new)
-        if runners := choice.detect([new, old], commit.paths, partial(self._probe, draft)):
-            return runners[0]
-        raise CannotRun("no test runner was found; name the command with --test")
+        """A task has one command: the first of those whose tests the commit changes."""
+        probe = partial(self._probe, draft)
+        runners = choice.choose(self._environment.tests, [new, old], commit.paths, probe)
+        if not runners:
+            raise CannotRun("no test runner was found; name the command with --test")
+        for runner in runners:
+            collected = (path for paths in runner.units(new).values() for path in paths)
+            if not set(commit.paths).isdisjoint(collected):
+                return runner
+        return runners[0]
 
     def _probe(self, draft: OwnTask, script: str) -> str | None:
         """Every commit has the same environment, so each question is asked once."""
         if script not in self._probed:
             with fresh_site(prepare(draft, self._settings), None) as site:
-                self._probed[script] = choice.probe(site, None, script)
+                self._probed[script] = Checker(site, self._settings).probe(script)
         return self._probed[script]

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from handrail.config.settings import Settings
@@ -39,11 +39,18 @@ class Mining:
         model: Model | None,
         say: Callable[[str], None],
     ) -> None:
-        self._checkout, self._output, self._environment = checkout, output, environment
-        self._settings, self._model, self._say = settings, model, say
+        self._checkout = checkout
+        self._output = output
+        self._environment = environment
+        self._settings = settings
+        self._model = model
+        self._say = say
         self._redact = Redactor.of(settings)
-        name, seconds = model.name if model else None, settings.agent.check_time
-        self._options = digest([asdict(environment), fingerprint(settings.sandbox), name, seconds])
+        name = model.name if model else None
+        seconds = settings.agent.check_time
+        self._options = digest(
+            [_described(environment), fingerprint(settings.sandbox), name, seconds]
+        )
         self._current = ""
         self._logged_cost = 0.0  # of the request that is on its way
         self.tally = Tally()
@@ -51,10 +58,12 @@ class Mining:
             model.meter = Meter(settings.limits, self._record, output.spent)
 
     def run(self, commits: list[Commit], limit: int | None) -> None:
-        tally, output = self.tally, self._output
+        tally = self.tally
+        output = self._output
         candidates = [commit for commit in commits if commit.is_candidate]
         dropped = {e.commit for e in output.entries if e.dropped and e.options == self._options}
-        tally.commits, tally.candidates = len(commits), len(candidates)
+        tally.commits = len(commits)
+        tally.candidates = len(candidates)
         tally.tasks = sum(commit.id in output.mined for commit in candidates)
         tally.dropped = sum(commit.id in dropped - output.mined for commit in candidates)
         failures: list[Entry] = []
@@ -66,7 +75,8 @@ class Mining:
                     return
                 if commit.id in output.mined or commit.id in dropped:
                     continue
-                self._current, subject = commit.id, self._redact(commit.subject)
+                self._current = commit.id
+                subject = self._redact(commit.subject)
                 self._say(f"[{number}/{len(candidates)}] {commit.id[:10]} {subject[:80]}")
                 try:
                     task = miner.task(commit)
@@ -84,7 +94,8 @@ class Mining:
                     failures = failures if is_final else [*failures, entry]
                 else:
                     output.add_task(task)
-                    tally.tasks, failures = tally.tasks + 1, []
+                    tally.tasks = tally.tasks + 1
+                    failures = []
                     counts = len(task.fail_to_pass), len(task.pass_to_pass)
                     self._say("  kept: {} to fix, and {} to keep passing".format(*counts))
                 if len(failures) == _MOST_FAILURES_IN_A_ROW:
@@ -105,3 +116,9 @@ class Mining:
         if cost != self._logged_cost:
             self._output.add_entry(Entry(self._current, cost=cost - self._logged_cost))
         self._logged_cost = cost if charge.status == "running" else 0
+
+
+def _described(environment: Environment) -> dict[str, object]:
+    """In the form that earlier logs were keyed on, so that their commits are not tried again."""
+    test = "\n".join(environment.tests) or None
+    return {"test": test, "python": environment.python, "pip": environment.pip}

@@ -1,13 +1,16 @@
 """Works out a task's two lists by running its tests, exactly as grading will."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from handrail.checks.checker import Checker
 from handrail.checks.results import Outcome
 from handrail.config.settings import Settings
-from handrail.evaluation.grading import test_outcomes
+from handrail.evaluation import patching
+from handrail.evaluation.grading import fresh_site
 from handrail.evaluation.mining.history import Unusable
-from handrail.evaluation.suites import SuiteRun
+from handrail.evaluation.suites import SuiteRun, run_suite
+from handrail.evaluation.task import prepare
 from handrail.evaluation.tasks.own import OwnTask
 from handrail.printable import listed
 
@@ -25,14 +28,20 @@ class Validated:
 
 
 def validate(draft: OwnTask, files: list[str], settings: Settings) -> Validated:
+    setup = prepare(draft, settings)
+    with fresh_site(setup, None) as site:
+        return _validate(draft, files, Checker(site, setup.settings))
+
+
+def _validate(draft: OwnTask, files: list[str], checker: Checker) -> Validated:
     gold = draft.patch or ""
-    after = _run(draft, gold, settings, files)
+    after = _run(draft, gold, checker, files)
     passing = [id for id, outcome in after.outcomes.items() if outcome == Outcome.PASSED]
     if not passing:
         cause = next(iter(after.unloadable.values()), "") or after.log.strip()[-200:]
         what = "no test passes with the fix" if after.outcomes else "the tests cannot run"
         raise CannotRun(f"{what}: {cause}")
-    before = _run(draft, "", settings, files)
+    before = _run(draft, "", checker, files)
     fixed = [id for id in passing if _fails(before, id)]
     if not fixed:
         raise Unusable(_why_none_is_fixed(after))
@@ -41,7 +50,8 @@ def validate(draft: OwnTask, files: list[str], settings: Settings) -> Validated:
     # Two more runs of each side. The last needs only the tests on which the task rests.
     for others in (kept, []):
         task = draft.model_copy(update={"fail_to_pass": (*fixed,), "pass_to_pass": (*others,)})
-        with_fix, without = _run(task, gold, settings), _run(task, "", settings)
+        with_fix = _run(task, gold, checker)
+        without = _run(task, "", checker)
         if flaky := with_fix.not_passed(fixed) or [id for id in fixed if not _fails(without, id)]:
             raise Unusable(f"it is flaky: {listed(flaky)} did not give the same result each time")
         unsteady = {*with_fix.not_passed(others), *without.not_passed(others)}
@@ -50,13 +60,15 @@ def validate(draft: OwnTask, files: list[str], settings: Settings) -> Validated:
     return Validated(draft.model_copy(update=lists), before.log)
 
 
-def _run(task: OwnTask, patch: str, settings: Settings, files: Iterable[str] = ()) -> SuiteRun:
-    run = test_outcomes(task, patch, settings, files=files)
+def _run(task: OwnTask, patch: str, checker: Checker, files: Iterable[str] = ()) -> SuiteRun:
+    suite = task.tests(checker.settings.sandbox)
+    suite = replace(suite, files=frozenset(files) or suite.files)
+    run = run_suite(checker, suite, patching.as_file(patch), None)
     if run.foreign:
         raise CannotRun(f"another copy of the project may leak the fix: {run.foreign}")
     if run.problem:
         raise Unusable(f"{run.problem}, {'with' if patch else 'without'} the fix")
-    return run
+    return replace(run, log=checker.site.redact(run.log))
 
 
 def _fails(run: SuiteRun, id: str) -> bool:

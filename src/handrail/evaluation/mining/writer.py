@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 
+from handrail.checks.checker import Checker
 from handrail.config.settings import Settings
 from handrail.errors import ContextOverflow
 from handrail.evaluation import patching
@@ -34,7 +35,9 @@ a title, and then the text
 <example>
 the script, or nothing
 </example>"""
-_TRIES, _EXAMPLE_SECONDS, _MOST_CHARACTERS = 2, 120, 20_000
+_TRIES = 2
+_EXAMPLE_SECONDS = 120
+_MOST_CHARACTERS = 20_000
 
 Ask = Callable[[list[Message]], Reply]
 
@@ -57,7 +60,8 @@ def write_issue(ask: Ask, change: Change, validated: Validated, settings: Settin
             reply = ask(messages)
         except ContextOverflow:
             raise Unusable("it is too large for the model") from None
-        issue, example = _part("issue", reply.text), _part("example", reply.text)
+        issue = _part("issue", reply.text)
+        example = _part("example", reply.text)
         whole = f"{issue}\n\nThis fails, and should not:\n\n````sh\n{example}\n````"
         whole = whole if example else issue
         if not issue:
@@ -80,14 +84,20 @@ def _part(tag: str, text: str) -> str:
 
 
 def _fault_of_example(example: str, validated: Validated, settings: Settings) -> str:
-    task = validated.task
-    for patch in ("", task.patch or "") if example else ():
-        with fresh_site(prepare(task, settings), None) as site:
-            patching.apply(site, patching.as_file(patch), None)
-            script = site.offer_file("example.sh", patching.as_file(example))
-            log, status = patching.run(site, f'bash "{script}" </dev/null', None, _EXAMPLE_SECONDS)
-            if not patch and status == 0:
-                return "its example already works without the fix"
-            if patch and status != 0:
-                return f"its example fails even with the fix: {site.redact(log).strip()[-1000:]}"
+    if not example:
+        return ""
+    setup = prepare(validated.task, settings)
+    with fresh_site(setup, None) as site:
+        checker = Checker(site, setup.settings)
+        if _run_example(checker, example, "")[1] == 0:
+            return "its example already works without the fix"
+        log, status = _run_example(checker, example, validated.task.patch or "")
+        if status != 0:
+            return f"its example fails even with the fix: {site.redact(log).strip()[-1000:]}"
     return ""
+
+
+def _run_example(checker: Checker, example: str, patch: str) -> tuple[str, int | None]:
+    with checker.clean_site(checker.with_patch(patching.as_file(patch))) as site:
+        script = site.offer_file("example.sh", patching.as_file(example))
+        return patching.run(site, f'bash "{script}" </dev/null', None, _EXAMPLE_SECONDS)

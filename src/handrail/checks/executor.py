@@ -25,48 +25,62 @@ _POLL_SECONDS = 0.25
 _ENDINGS = ("passed", "failed", "skipped")
 
 
-class Bench:
-    """`patience` is the time that one test may take, in seconds. A unit gets twice that."""
+class Executor:
+    """Runs one runner's tests on the clean site, in batches, and reads their results.
+
+    One test may take `test_timeout` seconds, and a unit twice that while others are waiting.
+    """
 
     def __init__(
-        self,
-        site: Site,
-        runner: Runner,
-        changed: Sequence[str],
-        patience: float,
-        cancel: threading.Event | None,
+        self, site: Site, runner: Runner, test_timeout: float, cancel: threading.Event | None
     ) -> None:
-        self._site, self._runner, self._cancel = site, runner, cancel
-        self._changed, self._tree = changed, ""
-        self.patience = patience
+        self._site = site
+        self._runner = runner
+        self._cancel = cancel
+        self._tree = ""
+        self.test_timeout = test_timeout
         self.sources: tuple[str, ...] = ()
-        self.is_small = False  # the suite, so that one batch serves
+        self.is_small = False  # a small suite runs as one batch
         self._has_checked_builds = False
         self.failures: list[Execution] = []  # to tell why nothing could run
         self.executions: list[Execution] = []
         for name in runner.reporters:
             site.offer_file(f"reporters/{name}", (_REPORTERS / name).read_bytes())
 
-    def move_to(self, tree: str) -> None:
-        if tree != self._tree:
-            self._site.move_to(tree, self._changed)
-            self._tree, self._runner.files = tree, Snapshot(self._site.store, tree)
+    def move_to(self, tree: str, afresh: bool = False) -> None:
+        """With `afresh`, what the tests left is cleared even if the site is at that tree."""
+        if afresh or tree != self._tree:
+            self._site.reset(tree, keep_caches=True)
+            self._tree = tree
+            self._runner.files = Snapshot(self._site.store, tree)
 
-    def run(self, selection: Selection, deadline: float, patience: float | None = None) -> Results:
+    def run(
+        self, selection: Selection, deadline: float, test_timeout: float | None = None
+    ) -> Results:
         """In batches, each sized by the speed of the one before."""
-        results, waiting = Results(), list(selection.units)
-        is_whole, broken_alone = selection.is_whole, 0
-        size = len(waiting) if self.is_small or selection.only else _FIRST_BATCH
-        while (waiting or is_whole) and (began := time.monotonic()) < deadline:
-            batch, rest = waiting[:size], waiting[size:]
+        results = Results()
+        waiting = list(selection.units)
+        is_whole = selection.is_whole
+        broken_alone = 0
+        size = _FIRST_BATCH
+        if self.is_small or selection.only:
+            size = len(waiting)
+        while (waiting or is_whole) and time.monotonic() < deadline:
+            began = time.monotonic()
+            batch = waiting[:size]
+            rest = waiting[size:]
             wanted = set(batch)
             done = tuple(id for id, each in results.tests.items() if each.unit in wanted)
             part = replace(selection, units=tuple(batch), is_whole=is_whole, skip=done)
-            events, ending = self._run_once(part, deadline, patience or self.patience, bool(rest))
+            events, ending = self._run_once(
+                part, deadline, test_timeout or self.test_timeout, bool(rest)
+            )
             known = len(results.tests)
             results.add(events)
             if any(each.event == "done" for each in events):
-                results.finished |= wanted | (results.units if is_whole else set())
+                results.finished |= wanted
+                if is_whole:
+                    results.finished |= results.units
                 speed = max(1, len(batch)) / (time.monotonic() - began)
                 fitting = round(speed * (deadline - time.monotonic()))
                 size = min(4 * size, max(_FIRST_BATCH, fitting))
@@ -88,15 +102,18 @@ class Bench:
                 size = 1
             else:
                 broken_alone += 1
-                is_general = is_whole or (broken_alone > 1 and not results.tests)
-                for unit in waiting if is_general else batch:
+                broken = batch
+                if is_whole or (broken_alone > 1 and not results.tests):  # the runner is at fault
+                    broken = waiting
+                for unit in broken:
                     results.unloadable[unit] = _crash(Outcome.UNLOADABLE, unit, ending)
-                waiting = [] if is_general else rest
+                waiting = waiting[len(broken) :]
             is_whole = False
         if selection.only:  # the others may have been left out
             complete = results.finished - results.unloadable.keys()
-            for id in selection.only if self._runner.can_skip else ():
-                if (unit := id.partition("::")[0]) in complete:
+            for id in selection.only:
+                unit = id.partition("::")[0]
+                if self._runner.can_skip and unit in complete:
                     results.tests.setdefault(id, TestResult(Outcome.ABSENT, unit))
             results.finished = set()
         return results
@@ -106,12 +123,16 @@ class Bench:
     ) -> list[str]:
         """Record what stopped a run. Returns the units to go on with."""
         is_settled = results.of(culprit.id, culprit.unit).outcome != Outcome.NOT_RUN
-        dropped = set() if self._runner.can_skip else {culprit.unit}
+        dropped = set()
+        if not self._runner.can_skip:
+            dropped = {culprit.unit}
         if culprit.event == "loading":
             dropped = {culprit.unit}
             if not ending.stopped:
                 results.unloadable[culprit.unit] = _crash(Outcome.UNLOADABLE, culprit.unit, ending)
-        elif is_settled or (ending.stopped and not ending.status):  # its unit has had its share
+        elif is_settled or (
+            ending.stopped and not ending.status
+        ):  # the unit as a whole took too long
             dropped = {culprit.unit}
         elif ending.stopped:
             message = "it did not finish, and was stopped"
@@ -124,10 +145,11 @@ class Bench:
         return [unit for unit in batch if unit not in over]
 
     def _run_once(
-        self, selection: Selection, deadline: float, patience: float, others_wait: bool
+        self, selection: Selection, deadline: float, test_timeout: float, others_wait: bool
     ) -> tuple[list[TestEvent], Execution]:
         """If it was stopped, the status is 0 unless a test hung."""
-        site, selection = self._site, replace(selection, sources=self.sources)
+        site = self._site
+        selection = replace(selection, sources=self.sources)
         with contextlib.suppress(OSError):
             site.top_folder.remove(_RESULTS)
         variables = {
@@ -143,7 +165,7 @@ class Bench:
             variables["PYTHONDONTWRITEBYTECODE"] = ""
         exports = shlex.join(["export", *(f"{name}={value}" for name, value in variables.items())])
         script = f"(cd {shlex.quote(site.root)}; {exports}\n{self._runner.script(selection)}\n)"
-        watch = _Watch(self, patience, others_wait, set(selection.units), self._cancel)
+        watch = _Watch(self, test_timeout, others_wait, set(selection.units), self._cancel)
         try:
             site.start_services(self._cancel)
             done = site.run(
@@ -182,38 +204,46 @@ class _Watch(threading.Event):
 
     def __init__(
         self,
-        bench: Bench,
-        patience: float,
+        executor: Executor,
+        test_timeout: float,
         others_wait: bool,
         units: set[str],
         cancel: threading.Event | None,
     ) -> None:
         super().__init__()
-        self._bench, self._patience, self._cancel = bench, patience, cancel
-        self._others_wait, self._units = others_wait, units
+        self._executor = executor
+        self._test_timeout = test_timeout
+        self._cancel = cancel
+        self._others_wait = others_wait
+        self._units = units
         self._looked = self._progressed = self._unit_began = time.monotonic()
-        self._count, self._unit = 0, ""
+        self._count = 0
+        self._unit = ""
         self.saw_hang = False
 
     def is_set(self) -> bool:
         if self._cancel and self._cancel.is_set():
             return True
-        if (now := time.monotonic()) - self._looked < _POLL_SECONDS + self._count / 5000:
+        now = time.monotonic()
+        if now - self._looked < _POLL_SECONDS + self._count / 5000:
             return False
-        events, self._looked = self._bench.read_events(), now
+        events = self._executor.read_events()
+        self._looked = now
         if len(events) != self._count:
-            self._count, self._progressed = len(events), now
+            self._count = len(events)
+            self._progressed = now
         if not (latest := _last_begun(events)):  # it may be building
             return False
         if latest.unit != self._unit:
-            self._unit, self._unit_began = latest.unit, now
+            self._unit = latest.unit
+            self._unit_began = now
         is_running = latest.event == "started" and not any(
             each.id == latest.id and each.event in _ENDINGS for each in events[-100:]
         )
-        self.saw_hang = is_running and now - self._progressed > self._patience
+        self.saw_hang = is_running and now - self._progressed > self._test_timeout
         finished = {each.unit for each in events if each.event == "unit_done"}
         others_wait = self._others_wait or bool(self._units - finished - {latest.unit})
-        return self.saw_hang or (others_wait and now - self._unit_began > 2 * self._patience)
+        return self.saw_hang or (others_wait and now - self._unit_began > 2 * self._test_timeout)
 
 
 def _last_begun(events: Iterable[TestEvent]) -> TestEvent | None:

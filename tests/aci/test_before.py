@@ -1,0 +1,44 @@
+"""`before` runs a command on the old source, and reports only its status."""
+
+import pytest
+
+from handrail import Workspace
+from tests.checks.projects import FILES, FIX_A, TEST_A
+from tests.support import make_repo
+
+SLUG_TEST = "import unittest\nimport {}\nclass T(unittest.TestCase):\n    def test(self): pass"
+
+
+@pytest.fixture
+def ws(repo):
+    with Workspace(make_repo(repo, FILES | {"pkg/__init__.py": ""}), sandbox="host") as opened:
+        yield opened
+
+
+@pytest.mark.parametrize("module", ["pkg.slug", "slug"])
+def test_new_source_does_not_come_along_with_its_test(ws, module):
+    command = "python3 -m unittest tests/test_slug.py"
+    source = f"{module.replace('.', '/')}.py"
+    ws.run(f"mkdir tests; touch {source}; echo '{SLUG_TEST.format(module)}' > tests/test_slug.py")
+    assert ws.run(command).exit_code == 0
+    seen = ws.run(f"before {command}")
+    assert seen.exit_code == 1 and f"No module named '{module}'" in seen.text
+
+
+def test_a_new_script_comes_along_if_it_is_named(ws):
+    ws.run("echo 'print(6 * 7)' > pkg/show.py")
+    assert ws.run("before python3 pkg/show.py").text.startswith("42")
+    assert ws.run("before 'cd pkg && python3 show.py'").text.startswith("42")
+
+
+def test_it_is_stopped_at_the_actions_timeout(ws, tmp_path):
+    seen = ws.run(f"before 'sleep 20; touch {tmp_path}/ended'", timeout=2)
+    assert seen.exit_code and "stopped" in seen.text
+    assert not (tmp_path / "ended").exists()
+
+
+def test_it_gives_the_status_with_no_claim(ws):
+    ws.run(f"{FIX_A}; {TEST_A}")
+    piped = ws.run('before "pytest -q | tail"').text
+    assert "1 failed" in piped and piped.endswith("[On the old source, the exit code was 0.]")
+    assert "[On the old source, the exit code was 4.]" in ws.run("before pytest --nonsense").text
