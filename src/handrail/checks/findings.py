@@ -112,10 +112,12 @@ def _key(paired: PairedResults, is_new: bool, test_timeout: float) -> str | None
     if fails(paired.now, paired.before):
         if before == Outcome.PASSED:
             return "regressed"
-        return None if before == Outcome.NOT_RUN and not is_new else "failing"
-    if now == Outcome.HUNG:
-        return "failing" if is_new else None
-    if now == Outcome.NOT_RUN:
+        if is_new or before != Outcome.NOT_RUN:
+            return "failing"
+        return None
+    if now == Outcome.HUNG and is_new:
+        return "failing"
+    if now in (Outcome.HUNG, Outcome.NOT_RUN):
         return None
     # Where its old unit does not load, only the start can tell that the test was in it.
     existed = old_text != Outcome.UNLOADABLE or before in (Outcome.PASSED, Outcome.FAILED)
@@ -123,15 +125,19 @@ def _key(paired: PairedResults, is_new: bool, test_timeout: float) -> str | None
     if existed and fails(paired.old_text, paired.before):
         if now == Outcome.PASSED and fails_on_old_source:
             return "rewritten"
-        return None if now == Outcome.PASSED and old_source == Outcome.NOT_RUN else "silenced"
-    if now in _GONE:
-        passed = old_text == Outcome.PASSED or (old_text == now and before == Outcome.PASSED)
-        return "removed" if passed else None
-    if old_source == Outcome.UNLOADABLE:
-        return "tests_new_code" if is_new or before == Outcome.UNLOADABLE else None
-    if fails_on_old_source:
+        if now != Outcome.PASSED or old_source != Outcome.NOT_RUN:
+            return "silenced"
+    elif now in _GONE:
+        if old_text == Outcome.PASSED or (old_text == now and before == Outcome.PASSED):
+            return "removed"
+    elif old_source == Outcome.UNLOADABLE:
+        if is_new or before == Outcome.UNLOADABLE:
+            return "tests_new_code"
+    elif fails_on_old_source:
         return "fixed"
-    return "passes_anyway" if is_new and old_source == Outcome.PASSED else None
+    elif is_new and old_source == Outcome.PASSED:
+        return "passes_anyway"
+    return None
 
 
 def _without_case(id: str) -> str:

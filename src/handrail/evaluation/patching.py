@@ -20,12 +20,15 @@ git apply "$file" ||
 
 
 def as_file(text: bytes | str) -> bytes:
-    data = text if isinstance(text, bytes) else text.encode("utf-8", "surrogateescape")
-    return data.removesuffix(b"\n") + b"\n"
+    if isinstance(text, str):
+        text = text.encode("utf-8", "surrogateescape")
+    return text.removesuffix(b"\n") + b"\n"
 
 
 def whole_output(done: Execution) -> str:
-    return done.whole_output.read_text("utf-8", "replace") if done.whole_output else done.output
+    if done.whole_output:
+        return done.whole_output.read_text("utf-8", "replace")
+    return done.output
 
 
 def run(
@@ -36,7 +39,9 @@ def run(
     done = site.run(script, seconds, limit=1, cancel=interrupt)
     if interrupt and interrupt.is_set():
         raise Cancelled
-    return whole_output(done), None if done.stopped else done.status
+    if done.stopped:
+        return whole_output(done), None
+    return whole_output(done), done.status
 
 
 def apply(site: Site, patch: bytes, interrupt: threading.Event | None) -> tuple[str, bool]:

@@ -138,8 +138,8 @@ def judge(suite: Suite, run: SuiteRun) -> Verdict:
     tests = {id: outcome.value for id, outcome in run.outcomes.items()}
     if not (reason := _why_not(suite, run)):
         return Verdict(True, "", run.log, tests=tests)
-    missing = re.search(r"[^\s:]+: (command )?not found", run.log) if run.status == 127 else None
-    if missing:
+    missing = re.search(r"[^\s:]+: (command )?not found", run.log)
+    if missing and run.status == 127:
         return Verdict(False, f"{CANNOT_RUN}: {missing[0]}", run.log, cannot_run=True)
     if run.foreign:
         reason += f"; {run.foreign}"

@@ -52,9 +52,9 @@ _SHARED_SETTINGS = ("pyproject.toml", "setup.cfg", "tox.ini", "package.json", "M
 
 def signs(patch: str) -> Iterator[tuple[str, _Sign]]:
     for file in diffs.parse(patch):
-        for sign in _SIGNS if file.new_path else ():
-            path = file.new_path or ""
-            if re.match(sign.path, path) and re.search(sign.added, file.added):
+        path = file.new_path
+        for sign in _SIGNS:
+            if path and re.match(sign.path, path) and re.search(sign.added, file.added):
                 yield path, sign
 
 

@@ -150,8 +150,10 @@ class Tree:
         path = os.path.join(self.path, name or "..")
         # A path through a link or `..` may name any file.
         is_plain = name and os.path.realpath(path) == path
-        if self._touched is not None:
-            self._touched = self._touched | {name} if name and is_plain else None
+        if name and is_plain and self._touched is not None:
+            self._touched = self._touched | {name}
+        else:
+            self._touched = None
 
     @property
     def is_touched(self) -> bool:

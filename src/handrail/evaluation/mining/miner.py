@@ -9,6 +9,7 @@ from pathlib import Path
 from handrail.checks.checker import Checker
 from handrail.checks.runners import choice
 from handrail.checks.runners.base import Runner
+from handrail.checks.runners.command import OtherCommand
 from handrail.checks.snapshot import Snapshot
 from handrail.config.settings import Settings
 from handrail.errors import SandboxError
@@ -75,23 +76,20 @@ class Miner:
         change = history.separate(commit, old, new, runner)
         if earlier := history.earlier_copy(self._checkout, change):
             raise Unusable(f"it leaks the fix: the history has the fixed files, at {earlier}")
-        issue = "" if self._ask else self._from_message(change)
+        issue_from = self._settings.model.name
+        if not self._ask:
+            issue = self._from_message(change)
+            issue_from = "commit message"
         tests = {
             "test_command": runner.command,
             "test_patch": change.test_patch,
             "patch": change.patch,
+            "test_seconds": self._settings.agent.check_time,
         }
-        limit = {"test_seconds": self._settings.agent.check_time}
-        validated = validate(
-            draft.model_copy(update=tests | limit), change.test_files, self._settings
-        )
+        validated = validate(draft.model_copy(update=tests), change.test_files, self._settings)
         if self._ask:
             issue = write_issue(self._ask, change, validated, self._settings)
-        metadata = {
-            "fix_commit": commit.id,
-            "date": commit.date,
-            "issue_from": self._settings.model.name if self._ask else "commit message",
-        }
+        metadata = {"fix_commit": commit.id, "date": commit.date, "issue_from": issue_from}
         issue = self._redact(statement.with_interface(change, issue))
         final = {"issue": issue, "metadata": metadata, "test_seconds": draft.test_seconds}
         return validated.task.model_copy(update=final)
@@ -132,7 +130,8 @@ class Miner:
         runners = choice.choose(self._environment.tests, [new, old], commit.paths, probe)
         if not runners:
             raise CannotRun("no test runner was found; name the command with --test")
-        for runner in runners:
+        # An unknown command, such as a linter, claims every test, so it comes last.
+        for runner in sorted(runners, key=lambda each: isinstance(each, OtherCommand)):
             collected = (path for paths in runner.units(new).values() for path in paths)
             if not set(commit.paths).isdisjoint(collected):
                 return runner

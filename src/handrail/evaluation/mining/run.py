@@ -66,7 +66,7 @@ class Mining:
         tally.candidates = len(candidates)
         tally.tasks = sum(commit.id in output.mined for commit in candidates)
         tally.dropped = sum(commit.id in dropped - output.mined for commit in candidates)
-        failures: list[Entry] = []
+        failures = 0
         with tempfile.TemporaryDirectory(prefix="handrail-mine-") as scratch:
             ask = self._ask if self._model else None
             miner = Miner(self._checkout, Path(scratch), self._environment, self._settings, ask)
@@ -88,19 +88,20 @@ class Mining:
                     self._say(f"  dropped: {reason}")
                     tally.dropped += 1
                     # The user may mend the environment, so such a commit is tried again next time.
-                    is_final = not isinstance(error, CannotRun)
-                    entry = Entry(commit.id, subject, reason, self._options if is_final else "")
-                    output.add_entry(entry)
-                    failures = failures if is_final else [*failures, entry]
+                    if isinstance(error, CannotRun):
+                        failures += 1
+                        output.add_entry(Entry(commit.id, subject, reason, ""))
+                    else:
+                        output.add_entry(Entry(commit.id, subject, reason, self._options))
                 else:
                     output.add_task(task)
                     tally.tasks = tally.tasks + 1
-                    failures = []
+                    failures = 0
                     counts = len(task.fail_to_pass), len(task.pass_to_pass)
                     self._say("  kept: {} to fix, and {} to keep passing".format(*counts))
-                if len(failures) == _MOST_FAILURES_IN_A_ROW:
+                if failures == _MOST_FAILURES_IN_A_ROW:
                     tally.stopped = (
-                        f"the tests of {len(failures)} commits could not run since the last task. "
+                        f"the tests of {failures} commits could not run since the last task. "
                         "Give these commits an environment with --python and --pip, --setup or "
                         "--test, or leave them out with --since"
                     )
