@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import handrail
+from handrail.runs.folder import RunFolder
 from handrail.runs.log import read_events
 from tests.servers import Say, ScriptedServer
 
@@ -43,6 +44,10 @@ def fix_with(
         result = handrail.fix("add is wrong", repo, preset=preset, sandbox=sandbox, settings=chosen)
     assert not scripted.violations
     return result, scripted
+
+
+def patch_at(run, step=None):
+    return RunFolder.open(run).patch(step)
 
 
 def events_of(run, kind):

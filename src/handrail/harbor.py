@@ -16,9 +16,7 @@ from pydantic import Field
 
 from handrail.analysis.atif import to_atif
 from handrail.errors import InputError
-from handrail.runs.log import read_events
-from handrail.runs.state import RunState
-from handrail.runs.totals import total_spent
+from handrail.runs.folder import RunFolder
 from handrail.secrets.values import is_secret_name
 from handrail.version import __version__
 
@@ -116,13 +114,13 @@ class Handrail(BaseInstalledAgent):  # type: ignore[misc]
         return {name: value for name, value in found.items() if value}
 
     def populate_context_post_run(self, context: AgentContext) -> None:
-        run = self.logs_dir / "run"
+        run = RunFolder(self.logs_dir / "run")
         try:
-            state = RunState(read_events(run))  # also of a run that Harbor's timeout cut short
+            state = run.state  # also of a run that Harbor's timeout cut short
         except InputError as error:
             self.logger.warning("Handrail left no log: %s", error)
             return
-        spent = total_spent(run, state)
+        spent = run.spent()
         context.n_input_tokens = spent.usage.input
         context.n_cache_tokens = spent.usage.cached
         context.n_output_tokens = spent.usage.output
@@ -131,4 +129,4 @@ class Handrail(BaseInstalledAgent):  # type: ignore[misc]
             "stop_reason": state.stopped and state.stopped.reason,
             "estimated": spent.estimated,
         }
-        (self.logs_dir / "trajectory.json").write_text(json.dumps(to_atif(run), indent=1))
+        (self.logs_dir / "trajectory.json").write_text(json.dumps(to_atif(run.path), indent=1))

@@ -9,7 +9,6 @@ import pytest
 
 import handrail
 from handrail.runs.log import read_events
-from handrail.runs.patches import patch_at
 from tests.runs import (
     FIX,
     HANDRAIL,
@@ -20,6 +19,7 @@ from tests.runs import (
     launch,
     model_flags,
     model_settings,
+    patch_at,
     sent,
 )
 from tests.servers import PROTOCOLS, ScriptedServer, Status

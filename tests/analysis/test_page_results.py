@@ -13,7 +13,7 @@ import handrail
 from handrail.checks.evidence import Evidence
 from handrail.cli import main
 from handrail.runs import events
-from handrail.runs.log import LogWriter, read_events, replace_log
+from handrail.runs.log import LogWriter, read_events
 from tests.analysis.samples import OPEN, RUN, SUBMIT, batch, own_log, patch, save, swe_agent
 from tests.analysis.serving import press, serving
 from tests.checks.projects import BREAK, FILES, FIX_A, FIX_B, TEST_A, TEST_B
@@ -28,6 +28,14 @@ PLANS = {
         'submit "Keep both signs\n\nadd took <b>absolute</b> values."',
     ],
 }
+
+
+def replace_log(run, log):
+    writer = LogWriter(run)
+    writer.clear()
+    for event in log:
+        writer.append(event)
+    writer.close()
 
 
 @pytest.fixture(autouse=True, params=[1400, 375])

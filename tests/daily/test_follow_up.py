@@ -3,9 +3,8 @@
 import pytest
 
 from handrail.cli import main
-from handrail.runs.patches import patch_at
 from tests.daily.support import FIX_ADD, FIX_HALF, fix, follow_up, latest, result, work
-from tests.runs import sent
+from tests.runs import patch_at, sent
 from tests.support import git, write
 
 

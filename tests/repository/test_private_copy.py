@@ -7,8 +7,7 @@ import sys
 import pytest
 
 import handrail
-from handrail.runs.patches import patch_at
-from tests.runs import FIX, PROJECT
+from tests.runs import FIX, PROJECT, patch_at
 from tests.support import contents, git, make_repo, write
 
 

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from handrail.runs.patches import patch_at
-from tests.runs import FIX, HANDRAIL, events_of, sent
+from tests.runs import FIX, HANDRAIL, events_of, patch_at, sent
 from tests.servers import Say, ScriptedServer
 from tests.serving.conftest import EXAMPLES
 from tests.support import eventually, need, running, write

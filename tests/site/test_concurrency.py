@@ -9,9 +9,8 @@ import pytest
 
 import handrail
 from handrail.errors import Cancelled
-from handrail.runs.patches import patch_at
 from handrail.serving.episodes import open_episode, settings_for_folder
-from tests.runs import events_of
+from tests.runs import events_of, patch_at
 from tests.support import eventually, make_repo, running
 
 

@@ -1,15 +1,12 @@
-"""A run of several attempts, each a run of its own in `attempts/N`.
+"""`--best-of`: attempts with a budget each, of which the tests and a review choose one."""
 
-Until one is chosen, the run's own log holds only the issue, the settings and the reviews. Then it
-becomes a copy of the winner's, so that every command takes the run for its winner.
-"""
-
-from collections.abc import Callable
+import contextlib
 from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
 
 from handrail.agent import budget, selection
+from handrail.agent.attempts import Attempts, RunAttempt
 from handrail.agent.selection import Candidate
 from handrail.checks.cross_testing import Attempt, cross_test
 from handrail.config.model import REPLAY
@@ -20,51 +17,31 @@ from handrail.messages import ToolCall
 from handrail.models.base import Model
 from handrail.models.meter import LimitReached
 from handrail.repository.removal import remove_tree
-from handrail.repository.store import Store
-from handrail.runs import checkpoints, events
-from handrail.runs.folders import ATTEMPTS_NAME, PUBLISHED_NAME, STORE_NAME, WORK_NAME
-from handrail.runs.log import read_events, replace_log
-from handrail.runs.patches import PATCH_NAME
-from handrail.runs.result import RESULT_NAME, Result, write_result
+from handrail.runs import events
+from handrail.runs.folder import RunFolder
+from handrail.runs.result import Result
 from handrail.runs.state import RunState
-from handrail.runs.totals import spent_by_attempts
 from handrail.stop_reasons import INFRASTRUCTURE_FAILURES, StopReason
 from handrail.threads import in_thread
 
-# Starts or continues the attempt of this number, in this folder.
-RunAttempt = Callable[[int, Path, Listener], Result]
 
+class BestOf(Attempts):
+    """Makes every attempt, side by side where it can. The run's history becomes the winner's."""
 
-class BestOf:
     def __init__(self, episode: Episode, reviewer: Model, run_attempt: RunAttempt) -> None:
-        self._episode, self._reviewer, self._run_attempt = episode, reviewer, run_attempt
-        self._settings, self._listener = episode.settings, episode.listener
+        super().__init__(episode, run_attempt, range(1, episode.settings.agent.best_of + 1))
+        self._reviewer = reviewer
         self._cancel = episode.listener.cancel
         reviewer.should_stop = self._cancel.is_set
-        self._numbers = range(1, episode.settings.agent.best_of + 1)
         self._candidates: dict[int, Candidate] = {}
 
     def finish(self) -> Result:
-        try:
-            self._announce_cost()
-            for stale in (RESULT_NAME, PATCH_NAME):
-                (self._episode.folder / stale).unlink(missing_ok=True)
-            self._reviewer.meter = budget.meter(self._episode)
-            try:
-                with budget.deadline(self._episode):
-                    self._run_attempts()
-                    if unfinished := self._unfinished():
-                        return self._stop(unfinished.stop_reason, unfinished.detail)
-                    winner, reason = self._choose()
-            except (KeyboardInterrupt, Cancelled):
-                return self._stop(StopReason.INTERRUPTED, "")
-            return self._become(winner, reason)
-        finally:
-            self._episode.release()
-            self._reviewer.close()
+        with contextlib.closing(self._reviewer), budget.deadline(self._episode):
+            return super().finish()
 
     def _announce_cost(self) -> None:
-        count, limit = len(self._numbers), self._settings.limits.cost
+        count = len(self._numbers)
+        limit = self._settings.limits.cost
         if limit:
             self._listener.note(
                 f"At most ${(count + 1) * limit:g}: the limit of ${limit:g} holds for each of the "
@@ -73,26 +50,36 @@ class BestOf:
         else:
             self._listener.note(f"There is no limit on the cost of the {count} attempts.")
 
-    def _folder(self, number: int) -> Path:
-        return self._episode.folder / ATTEMPTS_NAME / str(number)
+    def _run_attempts(self) -> None:
+        self._announce_cost()
+        self._reviewer.meter = budget.meter(self._episode)
+        needs_user = self._settings.agent.confirm or self._reviewer.name == "human"
+        is_in_batch = self._episode.state.started.task_id  # which runs its tasks side by side
+        if self._settings.sandbox.reaches_network or needs_user or is_in_batch:
+            super()._run_attempts()
+        else:
+            self._run_side_by_side()
 
-    def _attempt(self, number: int, listener: Listener) -> Result:
-        result = self._run_attempt(number, self._folder(number), listener)
+    def _attempt(self, number: int) -> Result:
+        self._listener.hints_told = 0
+        self._listener.note(f"Attempt {number} of {len(self._numbers)}")
+        return self._add_candidate(number, self._listener)
+
+    def _add_candidate(self, number: int, listener: Listener) -> Result:
+        result = self._run_attempt(number, listener)
         self._candidates[number] = Candidate(number, result)
         return result
 
-    def _run_attempts(self) -> None:
-        sandbox, started = self._settings.sandbox, self._episode.state.started
-        needs_user = self._settings.agent.confirm or self._reviewer.name == "human"
-        # A batch already runs its tasks side by side.
-        if not (sandbox.reaches_network or needs_user or started.task_id):
-            self._run_side_by_side()
-            return
-        for number in self._numbers:
-            self._listener.hints_told = 0
-            self._listener.note(f"Attempt {number} of {len(self._numbers)}")
-            if self._attempt(number, self._listener).stop_reason == StopReason.INTERRUPTED:
-                return
+    def _is_enough(self, number: int, result: Result) -> bool:
+        return False
+
+    def _select(self) -> Result:
+        if unfinished := self._unfinished():
+            return self._stop(unfinished.stop_reason, unfinished.detail)
+        winner, reason = self._choose()
+        chosen = self._chosen(winner, self._episode.redact(reason))
+        won = RunFolder(winner.result.run)
+        return self._adopt(winner.number, won, [*won.history(), chosen])
 
     def _run_side_by_side(self) -> None:
         listeners = {number: _Sibling(number, self._listener) for number in self._numbers}
@@ -100,7 +87,7 @@ class BestOf:
         attempts: list[Future[Result]] = []
         try:
             for number, listener in listeners.items():
-                attempts.append(in_thread(partial(self._attempt, number, listener)))
+                attempts.append(in_thread(partial(self._add_candidate, number, listener)))
             while wait(attempts, 0.1).not_done:
                 if self._listener.wants_pause.is_set():
                     raise KeyboardInterrupt
@@ -138,7 +125,7 @@ class BestOf:
         except HandrailError as error:
             self._listener.note(f"The attempts' tests could not be run on each other: {error}")
         finally:
-            remove_tree(self._episode.folder / WORK_NAME)
+            remove_tree(self._episode.run.work)
         return selection.choose(left, self._review)
 
     def _cross_test(self) -> None:
@@ -147,20 +134,22 @@ class BestOf:
         authors = [each for each in self._candidates.values() if each.result.patch]
         attempts = {}
         for each in authors:
-            state = RunState(read_events(each.result.run))
-            start = checkpoints.start_of(state)
+            run = RunFolder(each.result.run)
+            state = run.state
+            start = state.start()
             assert start and state.stopped and state.stopped.tree
-            store = Store(each.result.run / STORE_NAME)
-            attempts[each.number] = Attempt(store, start, state.stopped.tree, each.result.evidence)
+            attempts[each.number] = Attempt(
+                run.store, start, state.stopped.tree, each.result.evidence
+            )
         started = episode.state.started
-        published = episode.folder / PUBLISHED_NAME / started.base.prefix if started.base else None
+        published = episode.run.published / started.base.prefix if started.base else None
         results = cross_test(
             attempts,
             Path(started.repo),
             published,
             self._settings,
             episode.redact,
-            episode.folder / WORK_NAME,
+            episode.run.work,
             self._cancel,
             self._listener.status,
         )
@@ -212,10 +201,10 @@ class BestOf:
             for each in candidates
         )
         state = self._episode.state
-        others = (self._folder(n) for n in self._numbers if not winner or n != winner.number)
-        spent = state.spent + spent_by_attempts(others)
+        number = winner.number if winner else None
+        spent = state.spent + self._episode.run.spent_by_attempts(without=number)
         return events.Chosen(
-            choice=events.Choice(attempts, winner.number if winner else None, reason),
+            choice=events.Choice(attempts, number, reason),
             reviews=tuple(state.reviews),
             cost=spent.cost,
             usage=spent.usage,
@@ -226,26 +215,19 @@ class BestOf:
         self._episode.record(self._chosen(None, ""))
         return self._episode.stop(reason, detail)
 
-    def _become(self, winner: Candidate, reason: str) -> Result:
-        folder, won = self._episode.folder, winner.result.run
-        remove_tree(folder / STORE_NAME)
-        if (won / STORE_NAME).exists():
-            Store(won / STORE_NAME).copy_to(folder / STORE_NAME)
-        log = [*read_events(won), self._chosen(winner, self._episode.redact(reason))]
-        replace_log(folder, log)
-        return write_result(folder, RunState(log))
-
 
 class _Sibling(Listener):
     """Shows one line for each step, since several attempts share the terminal."""
 
     def __init__(self, number: int, parent: Listener) -> None:
         super().__init__()
-        self._name, self._parent = f"Attempt {number}", parent
+        self._name = f"Attempt {number}"
+        self._parent = parent
         self._number = number
         self.wants_stop = Cancel(parent.wants_stop)
         self.shared_budget = parent.shared_budget
-        self.hints, self.credentials = parent.hints, parent.credentials
+        self.hints = parent.hints
+        self.credentials = parent.credentials
         self.vets_actions = parent.vets_actions
 
     def refuse(self, action: ToolCall) -> str | None:

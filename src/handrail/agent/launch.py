@@ -1,12 +1,9 @@
 """Starts a new run, resumes a stopped one, or forks one at a step."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +11,7 @@ from handrail import extras
 from handrail.aci import catalogue
 from handrail.aci.command import Command
 from handrail.agent import budget, replay
+from handrail.agent.attempts import UntilVerified
 from handrail.agent.best_of import BestOf
 from handrail.agent.human import Human
 from handrail.agent.run import Run
@@ -27,19 +25,9 @@ from handrail.models.base import Model
 from handrail.models.estimates import is_self_hosted
 from handrail.models.providers import connect
 from handrail.repository.locating import existing_folder
-from handrail.repository.store import Store
-from handrail.runs import events, follow_up, stored_settings, travel
-from handrail.runs.folders import (
-    PUBLISHED_NAME,
-    STORE_NAME,
-    existing_run,
-    has_reply,
-    new_run,
-    writing,
-)
-from handrail.runs.log import read_events
-from handrail.runs.patches import check_step, earlier_patch_file
-from handrail.runs.result import Result, finished_result
+from handrail.runs import events, stored_settings
+from handrail.runs.folder import RunFolder
+from handrail.runs.result import Result
 from handrail.runs.state import RunState
 from handrail.sandbox.kinds import check_available
 from handrail.secrets.credentials import NO_CREDENTIALS, Credentials
@@ -83,13 +71,12 @@ def start(
         raise InputError("the issue is empty")
     if len(issue) > MOST_ISSUE_CHARACTERS:
         raise InputError(f"the issue is over the limit of {MOST_ISSUE_CHARACTERS:,} characters")
-    settings, model = _ready(settings, state := RunState(), listener.credentials)
+    state = RunState()
+    settings, model = _ready(settings, state, listener.credentials)
     episode = Episode.begin(
         repo, settings, out, listener, state, issue, task_id, issue_url, images, published
     )
-    if settings.agent.best_of > 1:
-        return BestOf(episode, model, partial(_attempt, episode, {}, None, commands)).finish()
-    return Run(episode, model, commands).finish()
+    return _finish(episode, model, commands, {}, None)
 
 
 def resume(
@@ -99,45 +86,68 @@ def resume(
     hint: str | None = None,
     commands: Sequence[Command] = (),
     repo: Path | None = None,
+    shown_by: Episode | None = None,
 ) -> Result:
     """`repo` names another checkout to go on in."""
-    folder = existing_run(folder)
-    with writing(folder) as log:
-        state = RunState(read_events(folder))
-        has_finished = bool(state.stopped and state.stopped.reason == StopReason.SUBMITTED)
+    run = RunFolder.open(folder)
+    with run.writing() as log:
+        state = run.state
+        reason = state.stopped.reason if state.stopped else None
+        has_finished = reason == StopReason.SUBMITTED
         if has_finished and not (hint and hint.strip()):
             log.close()
             listener.note("This run had already finished. To ask for more, add --hint TEXT.")
-            result = finished_result(folder, state)
-            return replace(result, repo=str(repo)) if repo else result
-        if state.stopped and state.stopped.reason == StopReason.NEEDS_INPUT and not hint:
+            return replace(Result.read(run), repo=str(repo or state.started.repo))
+        if reason == StopReason.NEEDS_INPUT and not hint:
             raise InputError(f"answer the model with --hint TEXT. It asks: {state.question}")
-        is_rebuilt = bool(repo) and travel.needs_rebuilding(folder, state)
+        is_rebuilt = bool(repo and run.lost_part() and run.patch_file.is_file())
         if not is_rebuilt:
-            _check_store(folder, state)
+            _check_whole(run)
         settings = _changed(state, overrides)
         if settings.sandbox.in_place != state.settings["sandbox"]["in_place"]:
             raise InputError("sandbox.in_place cannot change in the middle of a run")
         _check_vetting(state, settings, listener)
         settings, model = _ready(settings, state, listener.credentials)
         # A run that was cut short at its limit still has its last action to do.
-        if has_finished or (state.stopped and state.stopped.reason in _RAISE_WITH):
+        if has_finished or reason in _RAISE_WITH:
             _check_budget(state, settings)
-        episode = Episode(folder, log, state, settings, listener)
+        episode = Episode(run, log, settings, listener)
+        episode.shown_by = shown_by
         # A pull request's patch, and a task's, always starts from the same files.
         starts_anew = is_rebuilt or (
             has_finished and not (state.started.base or state.started.task_id)
         )
-        repo = existing_folder(repo or state.started.repo) if repo or starts_anew else None
+        if repo or starts_anew:
+            repo = existing_folder(repo or state.started.repo)
         if repo and is_rebuilt:
-            travel.restore_base(folder, state, repo)
+            run.restore_base(repo)
         if starts_anew:
-            follow_up.keep_patch(folder, state)
+            run.keep_patch()
         _take_over(episode, None, starts_anew, repo)
-    if settings.agent.best_of > 1:
-        attempt = partial(_attempt, episode, overrides, hint, commands)
+    return _finish(episode, model, commands, overrides, hint, has_stopped=bool(reason))
+
+
+def _finish(
+    episode: Episode,
+    model: Model,
+    commands: Sequence[Command],
+    overrides: Mapping[str, object],
+    hint: str | None,
+    has_stopped: bool = False,
+) -> Result:
+    """Carry the run to its end, as one conversation or as several attempts."""
+    state = episode.state
+    agent = episode.settings.agent
+    attempt = partial(_attempt, episode, overrides, hint, commands, has_stopped)
+    if agent.best_of > 1:
         return BestOf(episode, model, attempt).finish()
-    return Run(episode, model, commands).finish(hint)
+    # After a follow-up, a new conversation would lack what the user has asked for since.
+    is_followed_up = state.was_submitted or state.rounds or state.follows
+    is_one_conversation = is_followed_up or state.started.attempt or state.chosen
+    if is_one_conversation or (agent.attempts == 1 and not episode.run.attempts()):
+        return Run(episode, model, commands).finish(hint)
+    model.close()  # each attempt connects its own
+    return UntilVerified(episode, attempt).finish()
 
 
 def _attempt(
@@ -145,41 +155,31 @@ def _attempt(
     overrides: Mapping[str, object],
     hint: str | None,
     commands: Sequence[Command],
+    has_stopped: bool,
     number: int,
-    folder: Path,
     listener: Listener,
 ) -> Result:
-    """Start one of the attempts of `agent.best_of`, or go on with it."""
-    started, settings = parent.state.started, _for_attempt(parent.settings, number)
-    if has_reply(folder):
-        state = RunState(read_events(folder))
-        own = {key: value for key, value in overrides.items() if key not in _OF_THE_WHOLE_RUN}
-        reason = state.stopped.reason if state.stopped else None
-        is_at_limit = reason in _RAISE_WITH and budget.still_exhausted(state, settings)
-        if is_at_limit or reason in _FINAL:
-            return finished_result(folder, state)
-        if parent.settings.agent.models:
-            own = {key: value for key, value in own.items() if _suits_any_model(key)}
-        return resume(folder, own, listener, hint, commands, Path(started.repo))
-    with tempfile.TemporaryDirectory(dir=parent.folder) as temporary:
-        published = None
-        if started.base:
-            copy = shutil.copytree(
-                parent.folder / PUBLISHED_NAME, Path(temporary, "copy"), symlinks=True
-            )
-            published = PublishedCheckout(copy, started.base)
-        return start(
-            started.issue,
-            Path(started.repo),
-            settings,
-            folder,
-            listener,
-            started.task_id,
-            commands=commands,
-            issue_url=started.issue_url,
-            images=started.images,
-            published=published,
-        )
+    """Start one of the attempts, or go on with it. `has_stopped` is of the parent."""
+    run = parent.run.attempt(number)
+    shares_budget = parent.settings.agent.best_of == 1
+    settings = parent.settings if shares_budget else _for_attempt(parent.settings, number)
+    has_begun = any(each.path == run.path for each in parent.run.attempts())
+    if not (has_begun and (shares_budget or run.has_reply())):
+        state = RunState()
+        settings, model = _ready(settings, state, listener.credentials)
+        episode = parent.begin_attempt(number, settings, listener, state)
+        return Run(episode, model, commands).finish(hint if shares_budget else None)
+    reason = run.state.stopped.reason if run.state.stopped else None
+    is_at_limit = reason in _RAISE_WITH and budget.still_exhausted(run.state, settings)
+    # Under --attempts, the user who resumes a run that has stopped wants more of its last attempt.
+    wants_more = shares_budget and (has_stopped or hint) and reason != StopReason.SUBMITTED
+    if is_at_limit or (reason in _FINAL and not wants_more):
+        return Result.read(run)
+    own = {key: value for key, value in overrides.items() if key not in _OF_THE_WHOLE_RUN}
+    if parent.settings.agent.models and not shares_budget:
+        own = {key: value for key, value in own.items() if _suits_any_model(key)}
+    repo = Path(parent.state.started.repo)
+    return resume(run.path, own, listener, hint, commands, repo, parent if shares_budget else None)
 
 
 def _for_attempt(settings: Settings, number: int) -> Settings:
@@ -211,56 +211,37 @@ def fork(
     hint: str | None = None,
     commands: Sequence[Command] = (),
 ) -> Result:
-    parent = existing_run(parent)
-    inherited = _events_through(parent, at)
+    source = RunFolder.open(parent)
+    inherited = source.events_through(at)
     state = RunState(inherited)
-    _check_store(parent, state)
+    _check_whole(source)
     overrides = {**overrides, "sandbox.in_place": False}
     settings, model = _ready(_changed(state, overrides), state, listener.credentials)
     _check_vetting(state, settings, listener)
     _check_budget(state, settings)
-    with new_run(out, Path(state.started.repo)) as (folder, log):
-        Store(parent / STORE_NAME).copy_to(folder / STORE_NAME)
-        if state.started.base:
-            shutil.copytree(parent / PUBLISHED_NAME, folder / PUBLISHED_NAME, symlinks=True)
-        for number in range(1, len(state.rounds) + 1):
-            shutil.copy(earlier_patch_file(parent, number), folder)
-        for event in inherited:
-            log.append(event)
-        episode = Episode(folder, log, state, settings, listener)
-        _take_over(episode, forked_from=str(parent))
-    return Run(episode, model, commands).finish(hint)
+    with source.fork(out, inherited) as (run, log):
+        run.state = state  # a replay reads this very object
+        episode = Episode(run, log, settings, listener)
+        _take_over(episode, forked_from=str(source.path))
+    return _finish(episode, model, commands, {}, hint)
 
 
-def _check_store(folder: Path, state: RunState) -> None:
-    lacks_base = state.started.base and not (folder / PUBLISHED_NAME).is_dir()
-    if lacks_base or (state.tree and not Store(folder / STORE_NAME).has(state.tree)):
-        missing = f"{PUBLISHED_NAME} folder" if lacks_base else "checkpoints"
+def _check_whole(run: RunFolder) -> None:
+    if lost := run.lost_part():
         raise InputError(
-            f"{folder} lacks its {missing}, so it cannot go on as it was; use its patch.diff "
+            f"{run.path} lacks its {lost}, so it cannot go on as it was; use its patch.diff "
             "with handrail apply, or with handrail resume --repo DIR"
         )
 
 
-def _events_through(folder: Path, step: int) -> list[events.Event]:
-    log = list(read_events(folder))
-    check_step(step, RunState(log))
-    end = 0
-    for index, event in enumerate(log, 1):
-        opens = isinstance(event, events.Prepared) and step == 0 and not end
-        if opens or (isinstance(event, events.Observed) and event.step == step):
-            end = index
-    if not end or RunState(log[:end]).pending:
-        raise InputError(f"step {step} did not finish; resume the run, or fork an earlier step")
-    rest = takewhile(lambda event: not isinstance(event, events.Restarted), log[end:])
-    late = (e for e in rest if isinstance(e, events.Checkpointed) and e.step <= step)
-    return [*log[:end], *late]
-
-
 def _changed(state: RunState, overrides: Mapping[str, object]) -> Settings:
     settings = stored_settings.from_log(_for_model(state.settings, overrides), overrides)
-    if settings.agent.best_of != state.settings["agent"].get("best_of", 1):
+    if settings.agent.best_of != state.best_of:
         raise InputError("agent.best_of cannot change in the middle of a run")
+    if state.chosen and settings.agent.attempts > 1:
+        raise InputError("--attempts cannot go on from a run of --best-of; fork it instead")
+    if state.started.driver and not settings.model.name:
+        raise InputError("another agent drove this run; name the model to go on with, with --model")
     return settings
 
 
@@ -354,8 +335,6 @@ def _absolute(path: str) -> str:
 def choose_model(
     settings: ModelSettings, state: RunState, given: Credentials = NO_CREDENTIALS
 ) -> Model:
-    if settings.name in ("mcp", "session"):
-        raise InputError("another agent drove this run; name the model to go on with, with --model")
     if settings.name == Human.name:
         return Human()
     if settings.name and settings.name.startswith(REPLAY):

@@ -1,4 +1,4 @@
-"""A run of our agent, from its first event to its result: its attempts, and how it stops."""
+"""A run of our agent, from its first event to its result."""
 
 import errno
 import os
@@ -23,9 +23,7 @@ from handrail.errors import (
 )
 from handrail.models.base import Model
 from handrail.models.meter import LimitReached
-from handrail.runs.events import Abandoned
-from handrail.runs.patches import PATCH_NAME
-from handrail.runs.result import RESULT_NAME, Result
+from handrail.runs.result import Result
 from handrail.stop_reasons import StopReason
 
 _STOP_REASONS = (
@@ -40,19 +38,17 @@ _STOP_REASONS = (
     (InputError, StopReason.BAD_INPUT),
     (OSError, StopReason.SANDBOX_ERROR),
 )
-# The model's own failures, which a fresh start may avoid.
-_WORTH_ANOTHER_ATTEMPT = (
-    StopReason.VERIFY_FAILED,
-    StopReason.REPETITION,
-    StopReason.BAD_REPLIES,
-    StopReason.CONTEXT_OVERFLOW,
-)
 
 
 class Run:
+    """One conversation with the model. However it ends, it has a stop reason and a patch."""
+
     def __init__(self, episode: Episode, model: Model, commands: Sequence[Command]) -> None:
-        self._episode, self._model, self._commands = episode, model, commands
-        self._settings, self._state = episode.settings, episode.state
+        self._episode = episode
+        self._model = model
+        self._commands = commands
+        self._settings = episode.settings
+        self._state = episode.state
         model.on_retry = episode.listener.note
 
     def finish(self, hint: str | None = None) -> Result:
@@ -72,7 +68,7 @@ class Run:
             cause = error.strerror if isinstance(error, OSError) else error
             raise SandboxError(
                 f"the run could not be saved ({cause}). Its work is kept: fix the cause, then run "
-                f"handrail resume {self._episode.folder}"
+                f"handrail resume {(self._episode.shown_by or self._episode).folder}"
             ) from error
         finally:
             self._episode.release()
@@ -82,7 +78,7 @@ class Run:
         self._model.meter = budget.meter(self._episode)
         with budget.deadline(self._episode):
             try:
-                return self._attempts(hint)
+                reason = self._work(hint)
             except LimitReached as error:
                 self._episode.listener.note(f"Stopping, since {error}.")
                 return error.reason, str(error)
@@ -90,29 +86,17 @@ class Run:
                 if self._episode.listener.wants_stop.is_late:
                     return StopReason.TIME_LIMIT, ""
                 raise
+        if reason == StopReason.NEEDS_INPUT:
+            return reason, self._state.question
+        return reason, ""
 
-    def _attempts(self, hint: str | None) -> tuple[str, str]:
-        episode, state, settings = self._episode, self._state, self._settings
-        while True:
-            try:
-                reason = self._attempt(hint)
-                detail = state.question if reason == StopReason.NEEDS_INPUT else ""
-            except ContextOverflow as error:
-                reason, detail = explain(error)
-            if (
-                reason not in _WORTH_ANOTHER_ATTEMPT
-                or len(state.abandoned) + 1 >= settings.agent.attempts
-                or state.rounds  # a new conversation would lack what the user has asked for since
-                or budget.exhausted(state, settings.limits)
-                or episode.listener.wants_stop.is_late
-            ):
-                return reason, detail
-            episode.record(Abandoned(reason=reason, tree=episode.checkpoint()))
-            episode.close_site()
-
-    def _attempt(self, hint: str | None) -> str:
-        episode, state, settings = self._episode, self._state, self._settings
-        goes_on, old_root, is_follow_up = state.in_attempt, state.root, bool(state.follows)
+    def _work(self, hint: str | None) -> str:
+        episode = self._episode
+        state = self._state
+        settings = self._settings
+        goes_on = state.in_attempt
+        old_root = state.root
+        is_follow_up = bool(state.follows)
         if not goes_on and episode.listener.wants_stop.is_set():
             raise Cancelled
         # Tell the hint first, so that the pending actions are skipped even if a later step fails.
@@ -124,8 +108,7 @@ class Run:
             episode.skip_pending("the run has ended")
         reused = episode.open("in_place" if settings.sandbox.in_place else "copy", self._commands)
         # Opening the site proved that the store is sound, so these files can be written again.
-        for stale in (RESULT_NAME, PATCH_NAME):
-            (episode.folder / stale).unlink(missing_ok=True)
+        episode.run.drop_result()
         for note in episode.site.take_notes():
             episode.listener.note(note)
         if settings.agent.verify and state.verified_before is None:
@@ -139,28 +122,17 @@ class Run:
         return Agent(episode, self._model, news).run()
 
     def _stop(self, reason: str, detail: str) -> Result:
-        return self._episode.stop(reason, detail, lambda: self._best_tree(reason))
+        return self._episode.stop(reason, detail, lambda: self._final_tree(reason))
 
-    def _best_tree(self, reason: str) -> str | None:
-        """The last attempt's files, unless it was cut short and an earlier one got further."""
+    def _final_tree(self, reason: str) -> str | None:
         state = self._state
-        if reason == StopReason.UNVERIFIED or state.follows:
-            return state.final_tree
-        if reason == StopReason.SUBMITTED:
+        if reason == StopReason.SUBMITTED and not state.follows:
             # A background job may have written since, but the patch is what was checked.
             if state.verifications:
                 return state.verifications[-1].tree or state.tree
-            return (
-                state.checked.tree
-                if state.checked and self._settings.agent.evidence
-                else state.tree
-            )
-        attempts = [(each.reason, each.tree) for each in state.abandoned if not state.rounds]
-        ranked = sorted(
-            [*attempts, (reason, state.tree)],
-            key=lambda each: (each[1] != state.baseline, each[0] == StopReason.VERIFY_FAILED),
-        )
-        return ranked[-1][1]
+            if state.checked and self._settings.agent.evidence:
+                return state.checked.tree
+        return state.final_tree
 
 
 def _resumption_news(reused: bool, old_root: str, root: str) -> str:

@@ -22,7 +22,7 @@ from handrail.analysis.verdicts import (
     verdict_files,
 )
 from handrail.errors import InputError
-from handrail.runs.log import LOG_NAME, is_being_written
+from handrail.runs.log import LOG_NAME, attempt_folders, is_being_written
 
 _SIGNATURE = re.compile(rb'"(schema_version": ?"ATIF-|trajectory_format": ?"mini-swe-agent)')
 _RUN_PARTS = ("patch.diff", "result.json", "checkpoints")
@@ -220,9 +220,12 @@ def _stamp(file: Path) -> _Stamp:
         status = file.stat()
         # The patch is written just after the log's last line.
         has_patch = file.name == LOG_NAME and file.with_name("patch.diff").exists()
+        # A run of several attempts grows in their logs.
+        attempts = attempt_folders(file.parent) if file.name == LOG_NAME else []
+        size = status.st_size + sum((each / LOG_NAME).stat().st_size for each in attempts)
     except OSError:
         return 0, 0
-    return status.st_mtime_ns + has_patch, status.st_size
+    return status.st_mtime_ns + has_patch, size
 
 
 def _is_run(file: Path) -> bool:

@@ -64,20 +64,21 @@ def _apply(options: Namespace) -> int:
     from handrail.printable import visible
     from handrail.repository.locating import existing_folder
     from handrail.runs.commits import commit_run
-    from handrail.runs.log import is_being_written, read_events
-    from handrail.runs.patches import apply_patch, saved_patch
-    from handrail.runs.state import RunState
+    from handrail.runs.folder import RunFolder
+    from handrail.runs.log import is_being_written
     from handrail.stop_reasons import StopReason
 
     folder = run_names.chosen(options)
     if not options.run and is_being_written(folder):
         raise InputError("the latest run is still going; name a RUN, as handrail runs lists them")
-    state = RunState(read_events(folder))
-    repo, branch = options.repo or state.started.repo, options.branch
+    run = RunFolder(folder)
+    state = run.state
+    repo = options.repo or state.started.repo
+    branch = options.branch
     if not options.commit and branch is None:
-        has_changed = apply_patch(saved_patch(folder, state), folder, repo, options.force)
+        has_changed = run.apply(run.saved_patch(), repo, options.force)
         message = applied_message(has_changed, repo)
-    elif not (commit := commit_run(folder, state, existing_folder(repo), options.force, branch)):
+    elif not (commit := commit_run(run, existing_folder(repo), options.force, branch)):
         message = f"The patch is already committed in {repo}, so nothing was changed."
     else:
         where = f"the new branch {branch}, from {commit.base}" if branch else commit.base

@@ -12,9 +12,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from handrail.runs.patches import patch_at
+    from handrail.runs.folder import RunFolder
 
-    print_patch(patch_at(run_names.chosen(options), options.at))
+    print_patch(RunFolder(run_names.chosen(options)).patch(options.at))
     return 0
 
 

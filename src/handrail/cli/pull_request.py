@@ -19,7 +19,7 @@ from handrail.forge.services import Forge
 from handrail.printable import listed
 from handrail.runs import stored_settings
 from handrail.runs.events import Base
-from handrail.runs.folders import existing_run
+from handrail.runs.folder import RunFolder
 from handrail.runs.log import read_events
 from handrail.runs.result import Result
 from handrail.runs.state import RunState
@@ -75,7 +75,7 @@ class PullRequest:
 
     def continuing(self, run: Path, overrides: Mapping[str, object], repo: Path | None) -> None:
         """Prepare to publish a run that is resumed or forked, in `repo` or else in its own."""
-        log = list(read_events(existing_run(run)))
+        log = list(read_events(RunFolder.open(run).path))
         state = RunState(log)
         self._repo = repo
         repo, base = repo or Path(state.started.repo), state.started.base

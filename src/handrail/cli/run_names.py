@@ -16,13 +16,13 @@ def chosen(options: Namespace) -> Path:
     from handrail.cli import flags
     from handrail.printable import visible
     from handrail.runs import catalogue
-    from handrail.runs.folders import existing_run
+    from handrail.runs.folder import RunFolder
     from handrail.runs.log import read_start
 
     if options.run == "":  # as from a shell variable that was never set
         raise InputError("RUN is empty; name a run, or leave it out for the latest")
     if options.run:
-        return existing_run(catalogue.find(options.run))
+        return RunFolder.open(catalogue.find(options.run)).path
     folder = catalogue.latest(flags.repository(options))
     title = read_start(folder).issue.partition("\n")[0][:60]
     print(visible(f"The latest run is {catalogue.short_name(folder)}: {title}"), file=sys.stderr)

@@ -8,7 +8,7 @@ from handrail.cli import eval_flags, flags
 from handrail.errors import InputError
 
 if TYPE_CHECKING:
-    from handrail.runs.housekeeping import Standing
+    from handrail.runs.catalogue import Overview
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -27,23 +27,23 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     from handrail.cli.terminal import ask, has_terminal
-    from handrail.runs import catalogue, housekeeping
-    from handrail.runs.folders import existing_run
+    from handrail.runs import catalogue
+    from handrail.runs.folder import RunFolder
 
     if (options.days or options.yes) and not options.prune:
         raise InputError("--days and --yes go with --prune")
     if options.names:
-        folders = [existing_run(catalogue.find(name)) for name in options.names if name]
+        folders = [RunFolder.open(catalogue.find(name)).path for name in options.names if name]
     else:
         known = catalogue.known_runs(None if options.all else flags.repository(options))
         folders = [each.folder for each in known]
-    runs = [housekeeping.standing(folder) for folder in dict.fromkeys(folders)]
+    runs = [catalogue.overview(folder) for folder in dict.fromkeys(folders)]
     if not options.prune:
         _show(runs, options.all)
         if not runs:
             print("There are no runs." if options.all else "This repository has no runs.")
         return 0
-    old = housekeeping.prunable(runs, bool(options.names), options.days or 0)
+    old = catalogue.prunable(runs, bool(options.names), options.days or 0)
     _show(old, options.all)
     kept = f"keeps {len(runs) - len(old)} of {len(runs)} runs"
     if not old:
@@ -53,13 +53,13 @@ def run(options: Namespace) -> int:
         f"Delete these? That frees {_size(sum(each.size for each in old))} and {kept}. [y/N] "
     )
     if options.yes or (has_terminal() and (ask(question) or "").lower() in ("y", "yes")):
-        print(f"Deleted {sum(housekeeping.delete(each) for each in old)}.")
+        print(f"Deleted {sum(catalogue.delete(each) for each in old)}.")
     else:
         print("Nothing was deleted. To delete them without being asked, add --yes.")
     return 0
 
 
-def _show(runs: list["Standing"], with_repo: bool) -> None:
+def _show(runs: list["Overview"], with_repo: bool) -> None:
     from handrail.cli.compare_tables import Sheet, table_console, to_terminal
     from handrail.cli.terminal import money
     from handrail.runs.catalogue import short_name

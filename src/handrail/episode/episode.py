@@ -8,6 +8,7 @@ import errno
 import json
 import shutil
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -23,12 +24,11 @@ from handrail.messages import Image, Reply, ToolCall
 from handrail.printable import listed
 from handrail.repository.locating import existing_folder
 from handrail.repository.removal import empty_out, remove_tree
-from handrail.repository.store import Store
-from handrail.runs import checkpoints, events, follow_up, stored_settings
-from handrail.runs.folders import PUBLISHED_NAME, STORE_NAME, WORK_NAME, new_run
+from handrail.runs import events, follow_up, stored_settings
+from handrail.runs.folder import RunFolder
 from handrail.runs.log import LogWriter, read_events
-from handrail.runs.result import Result, write_result
-from handrail.runs.state import RunState
+from handrail.runs.result import Result
+from handrail.runs.state import RunState, first_checkpoint
 from handrail.secrets.redaction import JsonRedactor, Redactor
 from handrail.site.blueprint import Blueprint, Checkpoint, Mode
 from handrail.site.run_secrets import remember
@@ -54,10 +54,18 @@ class PublishedCheckout(NamedTuple):
 
 
 class Episode:
+    """A conversation with a site. Every event is in the log before anyone is shown it."""
+
     def __init__(
-        self, folder: Path, log: LogWriter, state: RunState, settings: Settings, listener: Listener
+        self, run: RunFolder, log: LogWriter, settings: Settings, listener: Listener
     ) -> None:
-        self.folder, self.state, self.settings, self.listener = folder, state, settings, listener
+        self.run = run
+        self.folder = run.path
+        self.state = run.state
+        self.settings = settings
+        self.listener = listener
+        # The run that shows this one's events as its own, since they share a budget.
+        self.shown_by: Episode | None = None
         self.redact = Redactor.of(settings)
         self.redact.learn_values(listener.credentials.secrets)
         self.is_durable = True  # each action is synced to disk before it runs
@@ -85,9 +93,11 @@ class Episode:
         issue_url: str | None = None,
         images: tuple[Image, ...] = (),
         published: PublishedCheckout | None = None,
+        driver: str | None = None,
     ) -> "Episode":
-        with new_run(out, repo) as (folder, log):
-            episode = cls(folder, log, state, settings, listener)
+        with RunFolder.create(out, repo) as (run, log):
+            run.state = state
+            episode = cls(run, log, settings, listener)
             started = events.Started(
                 version=__version__,
                 issue=episode.redact(issue.strip()),
@@ -98,12 +108,44 @@ class Episode:
                 images=images,
                 base=published.base if published else None,
                 is_vetted=listener.vets_actions,
+                driver=driver,
             )
             if published:
-                if (folder / PUBLISHED_NAME).exists():
-                    raise InputError(f"{folder} is not empty; choose another --out")
-                shutil.move(published.folder, folder / PUBLISHED_NAME)
+                if run.published.exists():
+                    raise InputError(f"{run.path} is not empty; choose another --out")
+                shutil.move(published.folder, run.published)
             episode.record(started)
+        return episode
+
+    def begin_attempt(
+        self, number: int, settings: Settings, listener: Listener, state: RunState
+    ) -> "Episode":
+        """Begin a run of the same issue in attempts/NUMBER."""
+        shares_budget = self.settings.agent.best_of == 1
+        started = self.state.started
+        folder = self.run.attempt(number).path
+        remove_tree(folder)
+        with RunFolder.create(folder, Path(started.repo)) as (run, log):
+            run.state = state
+            earlier = None
+            if shares_budget and number > 1:
+                previous = self.run.attempt(number - 1)
+                run.copy_store_from(previous)
+                earlier = previous.state.for_next_attempt()
+            if started.base:
+                shutil.copytree(self.run.published, run.published, symlinks=True)
+            episode = Episode(run, log, settings, listener)
+            episode.shown_by = self if shares_budget else None
+            episode.record(
+                replace(
+                    started,
+                    time=time.time(),
+                    version=__version__,
+                    settings=stored_settings.to_log(settings, episode.redact),
+                    attempt=number,
+                    earlier=earlier,
+                )
+            )
         return episode
 
     @property
@@ -120,7 +162,21 @@ class Episode:
         with self._log_lock:
             self._log.append(event)
             self.state.apply(event)
+        if not self.shown_by:
+            self.listener.see(event, self.state)
+        elif not isinstance(event, events.Started | events.Resumed | events.Stopped):
+            self.shown_by.show(event)
+
+    def show(self, event: events.Event) -> None:
+        """Show the listener an event that the log of an attempt holds."""
+        with self._log_lock:
+            self.state.apply(event)
         self.listener.see(event, self.state)
+
+    def record_silently(self, event: events.Adopted) -> None:
+        """Log where the run's history comes from. The listener has seen those events already."""
+        self._log.append(event)
+        self._log.sync()
 
     def check_disk(self) -> None:
         """Raise if the disk is full. Call it before spending or editing, which must be logged."""
@@ -132,15 +188,18 @@ class Episode:
 
         Returns whether it reuses the copy that a killed run left, ignored files included.
         """
-        state, scratch = self.state, self.folder / WORK_NAME
-        origin, store = existing_folder(state.started.repo), Store.create(self.folder / STORE_NAME)
+        state = self.state
+        scratch = self.run.work
+        origin = existing_folder(state.started.repo)
+        store = self.run.create_store()
         base = state.started.base
-        published = existing_folder(self.folder / PUBLISHED_NAME / base.prefix) if base else None
+        published = existing_folder(self.run.published / base.prefix) if base else None
         if state.step:  # the user may have applied a patch, with passwords that the model made up
             replies = (e for e in read_events(self.folder) if isinstance(e, events.Replied))
             self.redact.note_typed(each.arguments for reply in replies for each in reply.actions)
         blueprint = Blueprint(origin, store, self.settings.sandbox, self.redact, published)
-        start, reuse = None if state.follows else checkpoints.start_of(state), False
+        start = None if state.follows else state.start()
+        reuse = False
         if start and state.in_attempt and mode == "copy" and was_left_live(scratch):
             self._log_checkpoint(Tree(blueprint, scratch, mode, True).take(True), state.step)
             # The set-up has the network, so it must never run on the model's files.
@@ -158,7 +217,7 @@ class Episode:
                 self.record(events.Moved(root=self.site.root))
             if state.follows:
                 self.skip_pending("the run has moved")
-                self.record(follow_up.restart(self.folder, state, self.site, self.listener.note))
+                self.record(follow_up.restart(self.run, self.site, self.listener.note))
             if state.computer:
                 self.computer.restore(state.computer)
         return reuse
@@ -258,7 +317,7 @@ class Episode:
     def log_start(self) -> None:
         """Log the first checkpoint, once. This waits until the project has been copied."""
         if not self.state.baseline:
-            self.record(checkpoints.first_checkpoint(self.site.start))
+            self.record(first_checkpoint(self.site.start))
 
     def checkpoint(self) -> str:
         """Log the files as they are now, the work of background jobs included."""
@@ -325,20 +384,19 @@ class Episode:
                 if reason == StopReason.CLOSED and tree == self._submitted_tree:
                     reason = StopReason.SUBMITTED
                 stopped = events.Stopped(reason=reason, detail=self.redact(detail), tree=tree)
-                store = Store(self.folder / STORE_NAME)
                 if self._site is None or self._site.mode != "mirror":
-                    lost = checkpoints.taken_back(store, self.state, tree)
+                    lost = self.run.taken_back(tree)
                     stopped = replace(stopped, takes_back=tuple(lost))
                 if self._site and self.state.baseline and tree:
-                    remember(store, self.redact, self.state.baseline, tree)
+                    remember(self.run.store, self.redact, self.state.baseline, tree)
                 self.record(stopped)
                 self._log.sync()
                 # A killed run's copy may hold work that no checkpoint has. Keep it unless this
                 # episode has opened it.
-                if self._site or not was_left_live(self.folder / WORK_NAME):
-                    remove_tree(self.folder / WORK_NAME)
-                    checkpoints.make_independent(store, self.state)
-            self._result = self._result or write_result(self.folder, self.state)
+                if self._site or not was_left_live(self.run.work):
+                    remove_tree(self.run.work)
+                    self.run.make_independent()
+            self._result = self._result or Result.write(self.run)
             self.release()
             return self._result
 

@@ -1,7 +1,6 @@
 """One task from start to verdict. The same function runs here and on a cluster's workers."""
 
 import hashlib
-import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -14,16 +13,14 @@ from handrail.errors import HandrailError, InputError
 from handrail.evaluation.control import Account, Control
 from handrail.evaluation.fingerprints import CODE_VERSION
 from handrail.evaluation.grading import grade
-from handrail.evaluation.jsonl import write_lines
-from handrail.evaluation.results import Status, TaskResult, paid_state
+from handrail.evaluation.results import Status, TaskResult, paid_run
 from handrail.evaluation.series import CONNECTION
 from handrail.evaluation.task import Task, Verdict, distinct_name, prepare
 from handrail.printable import listed
 from handrail.repository.removal import remove_tree
-from handrail.runs.folders import ATTEMPTS_NAME
+from handrail.runs.folder import RunFolder
 from handrail.runs.log import LOG_NAME, folder_name
-from handrail.runs.result import Result, write_result
-from handrail.runs.totals import total_spent
+from handrail.runs.result import Result
 from handrail.secrets.redaction import Redactor
 from handrail.stop_reasons import INFRASTRUCTURE_FAILURES, StopReason
 
@@ -51,8 +48,8 @@ def within_cost_limit(job: Job, folder: Path, control: Control) -> Job:
     limit, spent = job.settings.limits.cost, control.spent_on(folder)
     if not limit or not spent:
         return job
-    state = paid_state(folder)
-    logged = total_spent(folder, state).known_cost if state else 0
+    run = paid_run(folder)
+    logged = run.spent().known_cost if run else 0
     lost = max(0, round(spent - logged, 6))
     if (attempts := job.settings.agent.best_of) > 1:
         lost /= attempts + 1  # each attempt has a limit of its own, and so has their review
@@ -142,7 +139,7 @@ def _grade_attempts(job: Job, folder: Path, listener: Listener, result: TaskResu
         return result
     verdicts, resolved = {"": False, result.patch: result.status == "resolved"}, []
     for number in range(1, job.settings.agent.best_of + 1):
-        patch = (folder / ATTEMPTS_NAME / str(number) / "patch.diff").read_bytes()
+        patch = RunFolder(folder).attempt(number).patch_file.read_bytes()
         if (digest := patch_digest(patch)) not in verdicts:
             verdict = _verdict(job, patch, listener)
             verdicts[digest] = verdict.resolved
@@ -173,27 +170,19 @@ def _save_log(file: Path, log: str) -> None:
 
 
 def _run(job: Job, folder: Path, listener: Listener) -> Result:
-    state = paid_state(folder)
-    if state and state.stopped and state.stopped.reason not in _RESUMABLE:
-        return write_result(folder, state)
+    run = paid_run(folder)
+    if run and run.state.stopped and run.state.stopped.reason not in _RESUMABLE:
+        return Result.write(run)
     site = prepare(job.task, _for_task(job.settings, job.task.id))
-    if not state:
+    if not run:
         remove_tree(folder)
         return launch.start(job.task.issue, site.repo, site.settings, folder, listener, job.task.id)
-    if state.started.repo != str(site.repo):
-        for log in [folder / LOG_NAME, *folder.glob(f"{ATTEMPTS_NAME}/*/{LOG_NAME}")]:
-            _move_origin(log.parent, site.repo)
     changes = {f"model.{key}": getattr(site.settings.model, key) for key in CONNECTION}
     changes["limits.cost"] = job.settings.limits.cost
-    return launch.resume(
-        folder, changes | {"sandbox": site.settings.sandbox.model_dump()}, listener
-    )
-
-
-def _move_origin(folder: Path, repo: Path) -> None:
-    """Points the log at this machine's cache, for a run that began on another machine."""
-    first, *rest, _ = (folder / LOG_NAME).read_text().split("\n")
-    write_lines(folder / LOG_NAME, [json.dumps(json.loads(first) | {"repo": str(repo)}), *rest])
+    changes["sandbox"] = site.settings.sandbox.model_dump()
+    # A run that began on another machine goes on from this machine's cache.
+    repo = site.repo if run.state.started.repo != str(site.repo) else None
+    return launch.resume(folder, changes, listener, repo=repo)
 
 
 def _for_task(settings: Settings, task_id: str) -> Settings:

@@ -5,9 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from handrail.evaluation.jsonl import AppendOnlyFile
-from handrail.runs.folders import has_reply
-from handrail.runs.log import LOG_NAME, read_events
-from handrail.runs.state import RunState
+from handrail.runs.folder import RunFolder
 
 # "error" is a failure of the infrastructure. It and "stopped" are tried again at the next start.
 Status = Literal["resolved", "unresolved", "error", "stopped", "sound", "broken"]
@@ -50,10 +48,11 @@ class ResultsFile:
         self.latest[result.id] = result
 
 
-def paid_state(folder: Path) -> RunState | None:
-    """The state of the run in this folder, if it has had a reply."""
-    log = folder / LOG_NAME
-    if not log.is_file() or b"\n" not in log.read_bytes():
+def paid_run(folder: Path) -> RunFolder | None:
+    """The run in this folder, if it has had a reply."""
+    run = RunFolder(folder)
+    if not run.log_file.is_file() or b"\n" not in run.log_file.read_bytes():
         return None
-    state = RunState(read_events(folder))
-    return state if state.replies or state.step or has_reply(folder) else None
+    if run.state.replies or run.state.step or run.has_reply():
+        return run
+    return None

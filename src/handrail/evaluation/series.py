@@ -14,11 +14,10 @@ from handrail.config.settings import Settings, field_defaults, flatten
 from handrail.errors import InputError
 from handrail.evaluation.fingerprints import digest
 from handrail.evaluation.jsonl import write_lines
-from handrail.evaluation.results import ResultsFile, TaskResult, paid_state
+from handrail.evaluation.results import ResultsFile, TaskResult, paid_run
 from handrail.evaluation.spending import Expense, Spending
 from handrail.evaluation.task import distinct_name
 from handrail.runs.log import folder_name
-from handrail.runs.totals import total_spent
 from handrail.secrets.redaction import MARK
 from handrail.secrets.shapes import find_shapes
 from handrail.secrets.values import secrets_of_variable
@@ -152,15 +151,15 @@ class Series:
 
     def has_work_on(self, task_id: str) -> bool:
         result = self.results.latest.get(task_id)
-        return bool((result and result.is_graded) or paid_state(self.run_folder(task_id)))
+        return bool((result and result.is_graded) or paid_run(self.run_folder(task_id)))
 
     def reconcile_spending(self) -> None:
         """Charges what only the runs have recorded, as after a kill or in an older batch."""
         for id in self.config.tasks:
             folder, result = self.run_folder(id), self.results.latest.get(id)
             cost, estimated = (result and result.cost) or 0, False
-            if not (result and result.is_final) and (state := paid_state(folder)):
-                spent = total_spent(folder, state)
+            if not (result and result.is_final) and (run := paid_run(folder)):
+                spent = run.spent()
                 cost = max(cost, spent.known_cost)
                 estimated = spent.estimated
             missing = round(cost - self.spending.on(folder.name), 6)

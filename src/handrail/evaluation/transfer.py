@@ -1,6 +1,7 @@
 """Packs a run's folder to travel between the driver and a worker, which share no file system."""
 
 import io
+import re
 import tarfile
 import tempfile
 from pathlib import Path
@@ -15,8 +16,14 @@ def pack_run(folder: Path) -> bytes:
         return b""
     data = io.BytesIO()
     with tarfile.open(fileobj=data, mode="w:gz", compresslevel=1) as archive:
-        archive.add(folder, ".", filter=lambda entry: None if entry.name == "./work" else entry)
+        archive.add(folder, ".", filter=_without_copies)
     return data.getvalue()
+
+
+def _without_copies(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    if re.fullmatch(r"\./(attempts/\d+/)?work", entry.name):
+        return None
+    return entry
 
 
 def unpack_run(data: bytes, folder: Path) -> None:

@@ -21,7 +21,7 @@ from handrail.repository.merging import MergeConflict, merge
 from handrail.repository.patches import read_patch
 from handrail.repository.store import NO_OBJECT, Store, Update
 from handrail.runs.events import Base, Event
-from handrail.runs.folders import STORE_NAME
+from handrail.runs.folder import RunFolder
 from handrail.runs.result import Result
 from handrail.runs.state import RunState
 from handrail.secrets.redaction import Redactor
@@ -41,7 +41,7 @@ def propose(forge: Forge, result: Result, log: list[Event], base: Base, settings
         published.check_out(forge, base, clone, repo, with_history=needs_check)
         # The patch is in the form that the files had where the run took them from.
         source = clone / base.prefix if state.started.base or not repo.is_dir() else repo
-        store = Store(result.run / STORE_NAME)
+        store = RunFolder(result.run).store
         updates = read_patch(result.patch, source, store)
         branch, start = Branch(forge, log, clone), base
         if branch.own and not state.started.base:
@@ -89,7 +89,7 @@ def _was_checked(result: Result, state: RunState, settings: Settings) -> bool:
         state.started.base
         and result.verified_after
         and settings.agent.verify == state.settings["agent"]["verify"]
-        and (result.run / STORE_NAME).is_dir()  # or the patch comes from a file that can be edited
+        and RunFolder(result.run).store.folder.is_dir()  # or the patch is from an editable file
     )
 
 

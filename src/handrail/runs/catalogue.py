@@ -1,19 +1,25 @@
-"""Finds the user's runs: the latest of a repository, or one by the start of its name."""
+"""The user's runs: finds them, says where each stands, and deletes those safe to lose."""
 
 import contextlib
+import fcntl
 import hashlib
 import os
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from handrail.errors import InputError
+from handrail.errors import HandrailError, InputError
 from handrail.printable import listed
 from handrail.private_files import make_private_folder
-from handrail.runs.log import LOG_NAME, read_start
+from handrail.runs.folder import RunFolder
+from handrail.runs.log import LOG_NAME, is_being_written, read_start
+from handrail.site.tree import was_left_live
 from handrail.state_folders import links_folder, runs_folder
 
 _SHORTEST_NAME = 4
-_OTHER_AGENTS = ("mcp", "session")
+_DAY = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -33,10 +39,6 @@ def remember(folder: Path) -> None:
         _link(folder).symlink_to(folder)
 
 
-def forget(folder: Path) -> None:
-    _link(folder).unlink(missing_ok=True)
-
-
 def _link(folder: Path) -> Path:
     return links_folder() / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
 
@@ -52,7 +54,7 @@ def known_runs(repo: Path | None) -> list[KnownRun]:
     for folder in _folders():
         with contextlib.suppress(InputError, OSError):
             started = read_start(folder)
-            is_own = started.settings["model"]["name"] not in _OTHER_AGENTS
+            is_own = not started.driver
             written = (folder / LOG_NAME).stat().st_mtime
             runs.append(KnownRun(folder, Path(started.repo), started.issue, is_own, written))
     runs.sort(key=lambda run: run.written, reverse=True)
@@ -67,7 +69,8 @@ def latest(repo: Path) -> Path:
 
 def find(name: str | os.PathLike[str]) -> Path:
     """A path that exists, or else the one run whose folder's name starts so, or else that path."""
-    path, text = Path(name).expanduser(), os.fspath(name)
+    path = Path(name).expanduser()
+    text = os.fspath(name)
     if os.path.lexists(path) or "/" in text:
         return path
     found = sorted(folder for folder in _folders() if folder.name.startswith(text))
@@ -87,3 +90,118 @@ def short_name(folder: Path) -> str:
             if not (any(other.startswith(name) for other in others) or os.path.lexists(name)):
                 return name
     return str(folder)
+
+
+PatchStatus = Literal["none", "applied", "not applied"]
+
+
+@dataclass(frozen=True)
+class Overview:
+    """A row of `handrail runs`."""
+
+    folder: Path
+    repo: Path
+    issue: str
+    written: float
+    size: int
+    is_live: bool
+    outcome: str
+    patch: PatchStatus
+    verdict: str | None
+    cost: float | None
+
+
+def overview(folder: Path) -> Overview:
+    run = RunFolder(folder)
+    is_live = is_being_written(folder)
+    written = run.log_file.stat().st_mtime
+    is_whole = run.read_up_to_damage()
+    state = run.state
+    if not is_whole:
+        outcome = "damaged"
+    elif is_live:
+        outcome = "live"
+    elif state.stopped:
+        outcome = state.stopped.reason
+    else:
+        outcome = "killed"
+    return Overview(
+        folder,
+        Path(state.started.repo),
+        state.started.issue,
+        written,
+        _size(folder),
+        is_live,
+        outcome,
+        _patch_status(run) if is_whole else "not applied",
+        state.evidence.verdict if state.evidence else None,
+        run.spent().cost,
+    )
+
+
+def _patch_status(run: RunFolder) -> PatchStatus:
+    is_undecided = run.attempts() and not run.state.baseline
+    # Each of these may hold work that no patch has.
+    if is_undecided or any(was_left_live(each.work) for each in (run, *run.attempts())):
+        return "not applied"
+    with contextlib.suppress(HandrailError, OSError):
+        # A follow-up that changed nothing leaves the patch before it as the run's latest.
+        patches = [run.saved_patch(), *reversed(run.earlier_patches())]
+        latest = next((patch for patch in patches if patch.strip()), None)
+        if not latest:
+            return "none"
+        if run.is_kept_elsewhere(latest):
+            return "applied"
+    return "not applied"
+
+
+def _has_only_copy(shown: Overview) -> bool:
+    """Whether deleting the run would lose a patch, or the work of the user's that one took back."""
+    if shown.patch == "not applied":
+        return True
+    run = RunFolder(shown.folder)
+    try:
+        if run.state.stopped and run.state.stopped.takes_back:
+            return True
+        patches = run.earlier_patches()
+        if not run.state.abandoned:  # under --attempts, the others failed the check
+            patches += [attempt.saved_patch() for attempt in run.attempts()]
+        return not all(run.is_kept_elsewhere(patch) for patch in set(patches) if patch.strip())
+    except (HandrailError, OSError):
+        return True
+
+
+def _size(folder: Path) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):  # a live run's files come and go
+                size += os.lstat(f"{parent}/{name}").st_size
+    return size
+
+
+def prunable(runs: Sequence[Overview], are_named: bool, days: int) -> list[Overview]:
+    """`runs` has the latest first."""
+    latest = {run.repo: run for run in reversed(runs)}.values()
+    old = [run for run in runs if not run.is_live and run.written < time.time() - days * _DAY]
+    if are_named:
+        return old
+    usual = [run for run in old if run.folder.parent == runs_folder().resolve()]
+    return [run for run in usual if run not in latest and not _has_only_copy(run)]
+
+
+def delete(shown: Overview) -> bool:
+    """False if it has been resumed since it was shown."""
+    run = RunFolder(shown.folder)
+    with run.log_file.open("rb") as log:
+        try:
+            fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        if os.fstat(log.fileno()).st_mtime != shown.written:
+            return False
+        run.delete(was_killed=shown.outcome == "killed")
+    with contextlib.suppress(OSError):
+        run.path.rmdir()
+    _link(run.path).unlink(missing_ok=True)
+    return True

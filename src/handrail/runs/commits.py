@@ -16,10 +16,11 @@ from handrail.repository.git import GitError
 from handrail.repository.merging import MergeConflict, merge
 from handrail.repository.store import Update
 from handrail.repository.writes import Write
-from handrail.runs import applied, patches
-from handrail.runs.state import Round, RunState
+from handrail.runs.folder import Application, RunFolder, digest
+from handrail.runs.state import Round
 
-_MOST_SUBJECT_CHARACTERS, _WIDTH = 72, 72
+_MOST_SUBJECT_CHARACTERS = 72
+_WIDTH = 72
 
 
 class Commit(NamedTuple):
@@ -29,17 +30,18 @@ class Commit(NamedTuple):
 
 
 def commit_run(
-    run: Path, state: RunState, folder: Path, force: bool, branch: str | None = None
+    run: RunFolder, folder: Path, force: bool, branch: str | None = None
 ) -> Commit | None:
     """None if HEAD has the patch already. With no `branch`, the checkout gets the patch too."""
     transaction.recover([folder])
-    patch = patches.saved_patch(run, state)
-    digest = applied.digest(patch)
-    updates = patches.updates_for(patch, run, folder)
+    state = run.state
+    patch = run.saved_patch()
+    patch_id = digest(patch)
+    updates = run.updates_for(patch, folder)
     with tempfile.TemporaryDirectory() as scratch:
         committer = Committer(folder, Path(scratch))
         ref = committer.new_branch(branch) if branch is not None else None
-        summaries = _add_earlier_rounds(committer, run, state, folder)
+        summaries = _add_earlier_rounds(committer, run, folder)
         committer.add(updates, may_filter=not state.rounds and _is_untouched(folder, updates))
         if not committer.has_changes:
             return None
@@ -47,19 +49,19 @@ def commit_run(
         commit = Commit(committer.write(message), message.partition("\n")[0], committer.branch)
         if ref:
             committer.create(ref, commit.id)
-            applied.record(run, digest, applied.Application(ref, commit.id, is_committed=True))
+            run.record_application(patch_id, Application(ref, commit.id, is_committed=True))
             return commit
         rows = committer.index_rows()
-        if patches.was_taken(patch, run, folder, updates):
+        if run.was_taken(patch, folder, updates):
             updates = {name: each for name, each in updates.items() if _fits(folder, name, each)}
-        write = patches.write_patch(patch, updates, run, folder, force)
-        applied.record(run, digest, applied.Application(str(folder), committer.head))
+        write = run.write_updates(patch, updates, folder, force)
+        run.record_application(patch_id, Application(str(folder), committer.head))
         try:
             committer.advance(commit.id, rows, "handrail apply --commit")
         except GitError as error:
             raise SandboxError(f"the patch is applied, but not committed: {error}") from error
-        applied.record(run, digest, applied.Application(str(folder), commit.id, is_committed=True))
-        replace(write or Write(str(folder), str(run), patch=digest), commit=commit.id).save()
+        run.record_application(patch_id, Application(str(folder), commit.id, is_committed=True))
+        replace(write or Write(str(folder), str(run.path), patch=patch_id), commit=commit.id).save()
         return commit
 
 
@@ -80,16 +82,15 @@ def _fits(folder: Path, name: str, update: Update) -> bool:
     return True
 
 
-def _add_earlier_rounds(
-    committer: Committer, run: Path, state: RunState, folder: Path
-) -> list[str]:
+def _add_earlier_rounds(committer: Committer, run: RunFolder, folder: Path) -> list[str]:
     """Adds those that are applied and not committed. Returns the summaries for the commit."""
-    summaries, carried = [], []  # a round that was not applied is part of the next one's patch
-    for number, earlier in enumerate(state.rounds, 1):
+    summaries = []
+    carried = []  # a round that was not applied is part of the next one's patch
+    for number, earlier in enumerate(run.state.rounds, 1):
         carried.append(earlier.summary)
         if earlier.is_in_checkout:
-            text = patches.earlier_patch_file(run, number).read_bytes()
-            updates = patches.updates_for(text, run, folder) if text.strip() else {}
+            text = run.round_patch_file(number).read_bytes()
+            updates = run.updates_for(text, folder) if text.strip() else {}
             if _is_uncommitted(committer, earlier, updates):
                 committer.add(updates, may_filter=False)
                 summaries += carried
@@ -116,7 +117,8 @@ def _message(summaries: list[str], issue: str) -> str:
     if len(first) > _MOST_SUBJECT_CHARACTERS:
         sentence, stop, others = first.partition(". ")
         if stop and len(sentence) <= _MOST_SUBJECT_CHARACTERS:
-            first, rest = sentence, f"{others}\n{rest}"
+            first = sentence
+            rest = f"{others}\n{rest}"
         else:
             rest = f"{first}\n{rest}"
             first = textwrap.shorten(first, _MOST_SUBJECT_CHARACTERS, placeholder="...")

@@ -29,21 +29,6 @@ class Base:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Started(_Event):
-    type: Literal["started"] = "started"
-    format: int = FORMAT
-    version: str
-    issue: str
-    repo: str
-    settings: dict[str, Any]
-    task_id: str | None = None  # in a benchmark
-    issue_url: str | None = None
-    images: tuple[Image, ...] = ()
-    base: Base | None = None  # where the files came from, if not from `repo`
-    is_vetted: bool = False  # a callback approves each action
-
-
-@dataclass(frozen=True, kw_only=True)
 class Prepared(_Event):
     """An attempt begins, with a new conversation."""
 
@@ -163,6 +148,39 @@ class Verified(_Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Earlier:
+    """What an attempt takes over from those before it, with which it shares one budget."""
+
+    steps: int
+    replies: int
+    seconds: float
+    known_cost: float
+    is_priced: bool
+    usage: Usage
+    estimated: bool
+    start: Checkpointed | None = None
+    check: Verified | None = None  # of the starting files
+
+
+@dataclass(frozen=True, kw_only=True)
+class Started(_Event):
+    type: Literal["started"] = "started"
+    format: int = FORMAT
+    version: str
+    issue: str
+    repo: str
+    settings: dict[str, Any]
+    task_id: str | None = None  # in a benchmark
+    issue_url: str | None = None
+    images: tuple[Image, ...] = ()
+    base: Base | None = None  # where the files came from, if not from `repo`
+    is_vetted: bool = False  # a callback approves each action
+    driver: str | None = None  # what made the calls, if not our own loop, such as "mcp"
+    attempt: int | None = None  # its number, if this run is one of another's attempts
+    earlier: Earlier | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Checked(_Event):
     """The evidence for a submitted patch."""
 
@@ -257,6 +275,19 @@ class Stopped(_Event):
     takes_back: tuple[str, ...] = ()  # files in which it undoes the user's uncommitted work
 
 
+@dataclass(frozen=True, kw_only=True)
+class Adopted(_Event):
+    """The run names its winner, and readers take `history` in place of the lines before this.
+
+    It is a copy, so that the log can travel without its attempts' folders, and one line, so that
+    no kill leaves half of it. With no winner yet, the history is read from those folders.
+    """
+
+    type: Literal["adopted"] = "adopted"
+    winner: int | None = None
+    history: "tuple[Event, ...]" = ()
+
+
 Event = Annotated[
     Started
     | Prepared
@@ -277,6 +308,7 @@ Event = Annotated[
     | Resumed
     | Restarted
     | Moved
+    | Adopted
     | Stopped,
     Field(discriminator="type"),
 ]

@@ -4,40 +4,33 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from handrail.atomic import replacing
 from handrail.printable import listed
 from handrail.repository.folder import File
 from handrail.repository.merging import MergeConflict, merge
 from handrail.repository.patches import read_patch
 from handrail.repository.store import Store, Update
-from handrail.runs import checkpoints, patches
 from handrail.runs.events import Restarted
-from handrail.runs.folders import PUBLISHED_NAME
-from handrail.runs.state import RunState
+from handrail.runs.folder import RunFolder
+from handrail.runs.state import first_checkpoint
 from handrail.site.site import Site
 
 _MOST_DIFF_CHARACTERS = 4000
 
 
-def keep_patch(run: Path, state: RunState) -> None:
-    """Call it before a follow-up, which will write patch.diff anew."""
-    with replacing(patches.earlier_patch_file(run, len(state.rounds) + 1)) as draft:
-        draft.write_bytes(patches.saved_patch(run, state))
-
-
-def restart(run: Path, state: RunState, site: Site, note: Callable[[str], None]) -> Restarted:
+def restart(run: RunFolder, site: Site, note: Callable[[str], None]) -> Restarted:
     """`site` has the checkout's files. It is taken to those that the work goes on from."""
+    state = run.state
     store = site.store
     baseline = site.start.baseline
     repo = Path(state.started.repo)
-    file = patches.earlier_patch_file(run, len(state.rounds) + 1)
+    file = run.round_patch_file(len(state.rounds) + 1)
     patch = file.read_bytes()
     base = state.started.base
-    source = run / PUBLISHED_NAME / base.prefix if base else repo
+    source = run.published / base.prefix if base else repo
     updates = read_patch(patch, source, store) if patch.strip() else {}
     current = _files(store, baseline, updates)
     # Once the user has applied it, a part that is missing is one that they took out.
-    is_theirs = site.mode == "in_place" or patches.was_taken(patch, run, source, updates)
+    is_theirs = site.mode == "in_place" or run.was_taken(patch, source, updates)
     lacking = {}
     conflicts = []
     for name, update in {} if is_theirs else updates.items():
@@ -57,7 +50,7 @@ def restart(run: Path, state: RunState, site: Site, note: Callable[[str], None])
         )
     news = _news(site, updates, tree, bool(lacking), conflicts)
     return Restarted(
-        start=checkpoints.first_checkpoint(site.start),
+        start=first_checkpoint(site.start),
         tree=tree,
         is_in_checkout=not lacking and not conflicts,
         news=site.redact(news),

@@ -1,5 +1,6 @@
 """Reads and appends events.jsonl."""
 
+import contextlib
 import errno
 import fcntl
 import functools
@@ -7,17 +8,29 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 from pydantic import TypeAdapter
 
-from handrail.atomic import replacing
 from handrail.errors import InputError
-from handrail.runs.events import FORMAT, Event, Started
+from handrail.runs.events import (
+    FORMAT,
+    Abandoned,
+    Adopted,
+    Event,
+    Resumed,
+    Started,
+    Stopped,
+    Waited,
+)
 
 LOG_NAME = "events.jsonl"
+ATTEMPTS_NAME = "attempts"
+# Up to version 0.2, these were logged as the model's name.
+_OLD_DRIVERS = ("mcp", "session", "workspace", "environment")
 _RESERVE_BYTES = 256 << 10
 
 
@@ -35,9 +48,72 @@ def log_path(run: Path) -> Path:
     return run if run.is_file() else run / LOG_NAME
 
 
+def attempt_folders(run: Path) -> list[Path]:
+    """Those of the run's attempts that have logged their start, in order."""
+    found = []
+    for folder in (run / ATTEMPTS_NAME).glob("*"):
+        with contextlib.suppress(ValueError, OSError), (folder / LOG_NAME).open("rb") as file:
+            if file.readline().endswith(b"\n"):
+                found.append((int(folder.name), folder))
+    return [folder for _, folder in sorted(found)]
+
+
 def read_events(run: Path) -> Iterator[Event]:
-    """The events of a run folder or of its log. A last line with no line end is dropped."""
-    path, empty = log_path(run), True
+    """The history of a run, given its folder or its log. Damage is raised where it is reached."""
+    lines: list[Event] = []
+    try:
+        for event in _read_lines(run):
+            lines.append(event)
+    except InputError:
+        yield from _history(lines, run)
+        raise
+    yield from _history(lines, run)
+
+
+def _history(lines: list[Event], run: Path) -> list[Event]:
+    history: list[Event] = []
+    is_undecided = False
+    for event in lines:
+        if not isinstance(event, Adopted):
+            history.append(event)
+            continue
+        is_undecided = not event.winner
+        history = list(event.history) or history
+    if is_undecided:
+        return joined(log_path(run).parent) or history
+    return history
+
+
+def was_adopted(run: Path) -> bool:
+    """Whether the run's history comes from its attempts."""
+    return any(isinstance(event, Adopted) for event in _read_lines(run))
+
+
+def joined(run: Path) -> list[Event]:
+    """The attempts that share a budget, as one run that has not yet stopped."""
+    history: list[Event] = []
+    settings = None
+    for folder in attempt_folders(run):
+        started, *rest = _read_lines(folder)
+        assert isinstance(started, Started)
+        if not history:
+            history.append(replace(started, attempt=None))
+        elif isinstance(end := history[-1], Stopped):
+            history[-1] = Abandoned(time=end.time, reason=end.reason, tree=end.tree or "")
+            history.append(Waited(time=started.time, seconds=max(0, started.time - end.time)))
+            if started.settings != settings:
+                history.append(Resumed(time=started.time, settings=started.settings))
+        history += rest
+        settings = [e.settings for e in history if isinstance(e, Started | Resumed)][-1]
+    if history and isinstance(history[-1], Stopped):
+        history.pop()
+    return history
+
+
+def _read_lines(run: Path) -> Iterator[Event]:
+    """The lines of the log itself. A last line with no line end is dropped."""
+    path = log_path(run)
+    empty = True
     with _open(run) as file:
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n"):
@@ -60,10 +136,10 @@ def read_whole_log(run: Path) -> tuple[list[Event], bool]:
             except InputError:
                 if not log or line.endswith(b"\n"):
                     raise
-                return log, True
+                return _history(log, run), True
     if not log:
         raise InputError(f"{run} is not a run: its log is empty")
-    return log, False
+    return _history(log, run), False
 
 
 def _open(run: Path) -> BinaryIO:
@@ -83,7 +159,7 @@ def is_being_written(run: Path) -> bool:
 
 
 def read_start(run: Path) -> Started:
-    first = next(read_events(run))
+    first = next(_read_lines(run))
     assert isinstance(first, Started)
     return first
 
@@ -98,6 +174,10 @@ def _parse(line: bytes, number: int, path: Path) -> Event:
             raise ValueError
     except (ValueError, LookupError, TypeError):
         raise InputError(f"line {number} of {path} is not an event of a Handrail run") from None
+    if isinstance(event, Started) and event.settings.get("model", {}).get("name") in _OLD_DRIVERS:
+        model = event.settings["model"]
+        settings = event.settings | {"model": model | {"name": None}}
+        return replace(event, driver=model["name"], settings=settings)
     return event
 
 
@@ -109,11 +189,6 @@ def _fields(value: object) -> dict[str, object]:
 def _encode(event: Event) -> bytes:
     data = {"type": event.type} | _fields(event)
     return json.dumps(data, default=_fields, separators=(",", ":")).encode() + b"\n"
-
-
-def replace_log(run: Path, log: Iterable[Event]) -> None:
-    with replacing(run / LOG_NAME) as draft:
-        draft.write_bytes(b"".join(map(_encode, log)))
 
 
 class LogWriter:

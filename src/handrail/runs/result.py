@@ -11,13 +11,10 @@ from handrail.checks.evidence import Evidence
 from handrail.config.model import REPLAY
 from handrail.messages import Usage
 from handrail.repository.test_paths import is_test
-from handrail.runs import patches
 from handrail.runs.events import FORMAT, Choice
+from handrail.runs.folder import RunFolder
 from handrail.runs.state import RunState
-from handrail.runs.totals import total_spent
 from handrail.stop_reasons import StopReason
-
-RESULT_NAME = "result.json"
 
 
 @dataclass(frozen=True)
@@ -45,13 +42,31 @@ class Result:
     evidence: Evidence | None  # None unless it was gathered for this very patch
     best_of: Choice | None
     summary: str  # the model's own account, or empty
+    driver: str | None = None  # what made the calls, such as "mcp"; `model` is then empty
 
     def apply(self, repo: str | os.PathLike[str] | None = None, force: bool = False) -> bool:
         """Merge the whole patch into the repository, or raise an error and change nothing.
 
         Returns False if it was there already. A patch that `takes_back` work needs `force`.
         """
-        return patches.apply_patch(self.patch, self.run, repo or self.repo, force)
+        return RunFolder(self.run).apply(self.patch, repo or self.repo, force)
+
+    @staticmethod
+    def write(run: RunFolder) -> "Result":
+        """Write patch.diff and result.json for a run that has stopped."""
+        result = _result(run)
+        with replacing(run.patch_file) as draft:
+            draft.write_bytes(result.patch)
+        with replacing(run.result_file) as draft:
+            draft.write_text(json.dumps(as_json(result), indent=2) + "\n")
+        return result
+
+    @staticmethod
+    def read(run: RunFolder) -> "Result":
+        """That of a run that stopped earlier. Its files are written only if one is missing."""
+        if run.patch_file.exists() and run.result_file.exists():
+            return _result(run)
+        return Result.write(run)
 
 
 def as_json(result: Result) -> dict[str, object]:
@@ -60,33 +75,20 @@ def as_json(result: Result) -> dict[str, object]:
     return {key: value for key, value in fields.items() if key not in ("run", "patch")}
 
 
-def write_result(run: Path, state: RunState) -> Result:
-    """Write patch.diff and result.json for a run that has stopped."""
-    result = _result(run, state)
-    with replacing(run / patches.PATCH_NAME) as draft:
-        draft.write_bytes(result.patch)
-    with replacing(run / RESULT_NAME) as draft:
-        draft.write_text(json.dumps(as_json(result), indent=2) + "\n")
-    return result
-
-
-def finished_result(run: Path, state: RunState) -> Result:
-    """The result of a run that stopped earlier. Its files are written only if one is missing."""
-    if all((run / name).exists() for name in (patches.PATCH_NAME, RESULT_NAME)):
-        return _result(run, state)
-    return write_result(run, state)
-
-
-def _result(run: Path, state: RunState) -> Result:
+def _result(run: RunFolder) -> Result:
+    state = run.state
     stopped = state.stopped
     assert stopped
-    patch = patches.final_patch(run, state)
+    patch = run.patch()
     files = diffs.paths(os.fsdecode(patch))
-    model = state.settings["model"]["name"]
-    spent = total_spent(run, state)
+    model = state.settings["model"]["name"] or ""
+    spent = run.spent()
     chosen = state.chosen
+    takes_back = list(stopped.takes_back)
+    if not state.first_checkpoint or state.first_checkpoint.committed is None:
+        takes_back = run.taken_back(stopped.tree)  # version 0.1 did not log it
     return Result(
-        run=run,
+        run=run.path,
         patch=patch,
         stop_reason=str(stopped.reason),
         detail=stopped.detail,
@@ -108,7 +110,8 @@ def _result(run: Path, state: RunState) -> Result:
         evidence=state.evidence,
         best_of=chosen.choice if chosen else None,
         summary=state.summary,
-        takes_back=patches.taken_back(run, state),
+        takes_back=takes_back,
+        driver=None if model else state.started.driver,
     )
 
 

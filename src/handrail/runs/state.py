@@ -3,13 +3,18 @@
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from handrail.checks.evidence import Evidence
 from handrail.messages import Reply, Tool, ToolCall, Usage
+from handrail.repository.checkouts import Checkout
+from handrail.repository.locating import repository_top
+from handrail.repository.uncommitted import committed_trees
 from handrail.runs import events
 from handrail.runs.events import Event
 from handrail.runs.history import History
+from handrail.site.blueprint import Checkpoint, Start
 from handrail.stop_reasons import StopReason
 
 
@@ -55,6 +60,8 @@ class Spent:
 
 
 class RunState:
+    """What a run's events add up to. Only `apply` changes it, so a log gives the same again."""
+
     started: events.Started
     settings: dict[str, Any]
 
@@ -82,6 +89,7 @@ class RunState:
         self.chosen: events.Chosen | None = None
         self.forked_from: str | None = None
         self.stopped: events.Stopped | None = None
+        self.was_submitted = False  # at any time, though it may have been followed up
         self.last_time = 0.0
         self.clock_start = 0.0  # when the run would have begun, had it never stopped
         self._new_attempt(in_attempt=False)
@@ -102,11 +110,10 @@ class RunState:
         # The latest actions, each with its output and exit code.
         self.recent: deque[tuple[str, str, int | None]] = deque(maxlen=40)
         self.verifications: list[events.Verified] = []  # of the submissions
-        # The copy's .git folders, or None if they are as at the start.
         self.checked: events.Checked | None = None  # the latest
         self._is_check_untold = False
         self.handed_back: list[set[str]] = []  # the tests, each time that evidence went back
-        self.git: str | None = None
+        self.git: str | None = None  # the copy's .git folders, or None if as at the start
 
     def apply(self, event: Event) -> None:
         self.history.apply(event)
@@ -119,10 +126,11 @@ class RunState:
         self.clock_start = event.time - self.seconds
         match event:
             case events.Started():
-                self.started, self.settings = event, event.settings
+                self._started(event)
             case events.Prepared():
                 self._new_attempt(in_attempt=True)
-                self.root, self.tools = event.root, event.tools
+                self.root = event.root
+                self.tools = event.tools
                 if self.baseline:  # a later attempt starts again from the baseline
                     self.checkpoints.append((self.step + 1, self.baseline))
             case events.Replied():
@@ -147,18 +155,21 @@ class RunState:
                 self._is_check_untold = False
             case events.Checkpointed():
                 self.first_checkpoint = self.first_checkpoint or event
-                self.baseline, self.git = self.first_checkpoint.tree, event.git
+                self.baseline = self.first_checkpoint.tree
+                self.git = event.git
                 if event.tree != self.tree:
                     self.checkpoints.append((event.step, event.tree))
             case events.Told():  # the user has asked for more
                 self.ending = None
                 self.rules_given.update(event.rules_of)
             case events.Verified(when="before"):
-                self.verified_before, self.check_before = event.passed, event
+                self.verified_before = event.passed
+                self.check_before = event
             case events.Verified():
                 self.verifications.append(event)
             case events.Checked():
-                self.checked, self._is_check_untold = event, True
+                self.checked = event
+                self._is_check_untold = True
             case events.Reviewed():
                 self.reviews.append(event)
                 self.unsettled = None
@@ -175,6 +186,33 @@ class RunState:
                 self._moved(event.root)
             case events.Stopped():
                 self.stopped = event
+                self.was_submitted |= event.reason == StopReason.SUBMITTED
+
+    def _started(self, event: events.Started) -> None:
+        self.started = event
+        self.settings = event.settings
+        if not (earlier := event.earlier):
+            return
+        self.step = earlier.steps
+        self.replies = earlier.replies
+        self.seconds = earlier.seconds
+        self._charged = Spent(
+            earlier.known_cost, earlier.is_priced, earlier.usage, earlier.estimated
+        )
+        if earlier.start:
+            self.apply(replace(earlier.start, time=event.time))
+        if earlier.check:
+            self.apply(replace(earlier.check, time=event.time))
+
+    def for_next_attempt(self) -> events.Earlier:
+        return events.Earlier(
+            steps=self.step,
+            replies=self.replies,
+            seconds=self.seconds,
+            start=self.first_checkpoint,
+            check=self.check_before,
+            **vars(self.spent),
+        )
 
     def _charge(self, reply: Reply) -> None:
         self._charged += Spent.on(reply)
@@ -189,7 +227,8 @@ class RunState:
             self.prompt_tokens = reply.usage.input + reply.usage.output
         self.bad_replies = self.bad_replies + 1 if event.complaint else 0
         if not event.complaint:
-            self.step, self.pending = event.step, deque(event.actions)
+            self.step = event.step
+            self.pending = deque(event.actions)
 
     def _resumed(self, event: events.Resumed) -> None:
         if event.settings["model"]["name"] != self.settings["model"]["name"]:
@@ -204,9 +243,12 @@ class RunState:
         # normally means that the user wants more work.
         has_ended = self.stopped and self.stopped.reason == self.ending
         if event.forked_from or has_ended or has_new_check:
-            self.ending, self.verifications = None, []
+            self.ending = None
+            self.verifications = []
             self.recent.clear()
-        self.settings, self.stopped, self.bad_replies = event.settings, None, 0
+        self.settings = event.settings
+        self.stopped = None
+        self.bad_replies = 0
         self.forked_from = event.forked_from or self.forked_from
 
     def _restarted(self, event: events.Restarted) -> None:
@@ -216,7 +258,8 @@ class RunState:
                 self.step, self.baseline, committed, self.account_of_changes, event.is_in_checkout
             )
         )
-        self.first_checkpoint, self.baseline = event.start, event.start.tree
+        self.first_checkpoint = event.start
+        self.baseline = event.start.tree
         self.checkpoints.append((self.step + 1, event.tree))
         self._carried = event.tree
         self.follows = self.verified_before = self.check_before = None
@@ -252,6 +295,28 @@ class RunState:
             bills.append(self.unsettled)
         return sum(map(Spent.on, bills), self._charged)
 
+    @property
+    def best_of(self) -> int:
+        return int(self.settings.get("agent", {}).get("best_of", 1))
+
+    def start(self) -> Start | None:
+        """The files that the run began with, once they are logged."""
+        if not (first := self.first_checkpoint):
+            return None
+        committed = first.committed
+        if committed is None:  # version 0.1 did not log the user's commits
+            committed = _committed_now(Path(self.started.repo))
+        return Start(first.tree, Checkpoint(first.before_setup or first.tree, first.git), committed)
+
+    def way_to(self, tree: str | None) -> list[str]:
+        """The checkpoints from the user's files to `tree`. A run on published files has none."""
+        if not tree or self.started.base:
+            return []
+        trees = self.trees
+        if tree in trees:  # those after it may belong to a later attempt
+            trees = trees[: trees.index(tree)]
+        return [*trees, tree]
+
     def tree_at(self, step: int) -> str | None:
         """The checkpoint of the files after a step."""
         return next((tree for first, tree in reversed(self.checkpoints) if first <= step), None)
@@ -279,9 +344,29 @@ class RunState:
     @property
     def evidence(self) -> Evidence | None:
         """None unless it was gathered for this very patch."""
-        checked, tree = self.checked, self.final_tree
-        return checked.evidence if checked and checked.tree == tree != self.baseline else None
+        if self.checked and self.checked.tree == self.final_tree != self.baseline:
+            return self.checked.evidence
+        return None
 
     @property
     def tree(self) -> str | None:
         return self.checkpoints[-1][1] if self.checkpoints else None
+
+
+def first_checkpoint(start: Start) -> events.Checkpointed:
+    first = start.before_setup
+    return events.Checkpointed(
+        step=0,
+        tree=start.baseline,
+        git=first.git,
+        before_setup=first.tree if first.tree != start.baseline else None,
+        committed=dict(start.committed),
+    )
+
+
+def _committed_now(folder: Path) -> dict[str, str]:
+    top = repository_top(folder)
+    checkout = Checkout.at(top) if top else None
+    if not (top and checkout):
+        return {}
+    return committed_trees({"": checkout}, "" if top == folder else f"{folder.relative_to(top)}/")

@@ -10,7 +10,7 @@ from handrail.repository.committing import Committer
 from handrail.repository.locating import existing_folder, surrounding_checkout
 from handrail.repository.user_folder import undo_files
 from handrail.repository.writes import Write, latest_write
-from handrail.runs import applied
+from handrail.runs.folder import Application, RunFolder
 
 
 class Undone(NamedTuple):
@@ -37,8 +37,8 @@ def undo(folder: Path | None, run: Path | None) -> Undone:
             committer.advance(parent, rows, "handrail apply --undo")
     if write.patch:
         # A write that only committed leaves the patch in the files, where an earlier one put it.
-        application = applied.Application(write.folder, parent, is_undone=bool(write.files))
-        applied.record(Path(write.run), write.patch, application)
+        application = Application(write.folder, parent, is_undone=bool(write.files))
+        RunFolder(Path(write.run)).record_application(write.patch, application)
     return Undone(write, files, is_uncommitted=bool(parent))
 
 

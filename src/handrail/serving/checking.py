@@ -15,10 +15,8 @@ from handrail.config.settings import Settings, flatten, load_settings
 from handrail.errors import InputError, SandboxError, ServiceFailed, SetupFailed
 from handrail.repository.locating import existing_folder, surrounding_repository
 from handrail.repository.store import Store
-from handrail.runs import checkpoints, stored_settings
-from handrail.runs.folders import STORE_NAME, existing_run
-from handrail.runs.log import read_events
-from handrail.runs.patches import final_patch
+from handrail.runs import stored_settings
+from handrail.runs.folder import RunFolder
 from handrail.runs.state import RunState
 from handrail.sandbox.kinds import check_available
 from handrail.site.project import Project
@@ -60,12 +58,12 @@ def check_with(
     settings = load_settings("default", overrides)
     if patch is not None and not isinstance(patch, bytes):
         if (path := Path(patch).expanduser()).is_dir():
-            run = existing_run(path)
+            run = RunFolder.open(path)
         else:
             patch = read_patch_file(path)
-    state = RunState(read_events(run)) if run else None
+    state = run.state if run else None
     if run and state:
-        patch = final_patch(run, state)
+        patch = run.patch()
         repo = repo or state.started.repo
         settings = _with_runs_setup(settings, state, overrides)
     assert patch is None or isinstance(patch, bytes)
@@ -75,8 +73,8 @@ def check_with(
     if not run:
         settings = load_settings("default", with_project(folder, overrides))
     subject = _Subject(patch, base)
-    if run and state and not base and (start := checkpoints.start_of(state)):
-        subject.run_start = (Store(run / STORE_NAME), start.before_setup.tree)
+    if run and state and not base and (start := state.start()):
+        subject.run_start = (run.store, start.before_setup.tree)
     return _check(folder, subject, settings, tell)
 
 

@@ -17,7 +17,6 @@ from handrail.errors import HandrailError, InputError
 from handrail.messages import Message
 from handrail.repository.removal import remove_tree
 from handrail.runs.events import Prepared
-from handrail.runs.folders import WORK_NAME
 from handrail.runs.state import RunState
 from handrail.sandbox.kinds import check_available
 from handrail.site.blueprint import Mode
@@ -84,15 +83,19 @@ def open_episode(
     issue: str = "",
     listener: Listener | None = None,
 ) -> Episode:
-    """Start a logged episode. The name of the `driver` is logged in place of a model's."""
+    """Start a logged episode, whose calls the `driver` makes."""
     check_available(settings.sandbox)
     settings = settings.override(
-        {"model.name": driver, "agent.verify": None, "agent.interactive": False}
+        {"model.name": None, "agent.verify": None, "agent.interactive": False}
     )
-    episode = Episode.begin(repo, settings, out, listener or Listener(), RunState(), issue, task_id)
+    listener = listener or Listener()
+    episode = Episode.begin(
+        repo, settings, out, listener, RunState(), issue, task_id, driver=driver
+    )
     try:
         episode.open(mode, commands)
-        issue, tools = episode.state.started.issue, tuple(episode.computer.every_tool())
+        issue = episode.state.started.issue
+        tools = tuple(episode.computer.every_tool())
         messages = (Message("user", issue),) if issue else ()
         episode.record(Prepared(root=episode.site.root, messages=messages, tools=tools))
         episode.log_start()
@@ -100,6 +103,6 @@ def open_episode(
         with contextlib.suppress(HandrailError, OSError):  # or it would pass for a killed run
             episode.stop(*explain(error))
         episode.release()
-        remove_tree(episode.folder / WORK_NAME)
+        remove_tree(episode.run.work)
         raise
     return episode

@@ -15,6 +15,7 @@ from handrail.analysis.transcript import Action, Transcript, Turn
 from handrail.errors import HandrailError
 from handrail.messages import Message, describe
 from handrail.repository.store import Store
+from handrail.runs.folder import RunFolder
 from handrail.viewer.results import result
 
 Json = dict[str, Any]
@@ -153,7 +154,7 @@ def prompts(run: Transcript) -> Json:
 
 def diff(run: Summary, baseline: str, tree: str) -> Json:
     """The diff between two checkpoints of a Handrail run."""
-    folder = Path(run.path).with_name("checkpoints")
+    folder = RunFolder(Path(run.path).parent).store.folder
     # The ids come from a log or a request, and must not be taken for options of git.
     if not all(re.fullmatch(r"[0-9a-f]{40,64}", each) for each in (baseline, tree)):
         return {"problem": "The log names no such checkpoint."}

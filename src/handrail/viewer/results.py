@@ -10,7 +10,7 @@ from handrail.checks.evidence import LISTS, Evidence
 from handrail.checks.report import HEADINGS, headline
 from handrail.errors import InputError
 from handrail.runs.events import Attempt
-from handrail.runs.folders import ATTEMPTS_NAME
+from handrail.runs.folder import RunFolder
 
 Json = dict[str, Any]
 
@@ -31,7 +31,7 @@ def _outcome(run: Transcript) -> Json:
 
 def _attempt(attempt: Attempt, file: Path) -> Json:
     with contextlib.suppress(InputError):  # a workflow uploads none of their folders
-        run = read_own(file.with_name(ATTEMPTS_NAME) / str(attempt.number))
+        run = read_own(RunFolder(file.parent).attempt(attempt.number).path)
         return vars(attempt) | _outcome(run) | {"patch": run.patch, "model": run.model}
     return vars(attempt) | {"patch": None, "model": ""}
 

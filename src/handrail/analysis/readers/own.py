@@ -10,15 +10,16 @@ from handrail.config.model import REPLAY
 from handrail.facts import Facts
 from handrail.messages import Message
 from handrail.runs import events
+from handrail.runs.folder import RunFolder
 from handrail.runs.history import History
 from handrail.runs.log import is_being_written, log_path, read_whole_log
 from handrail.runs.state import RunState
-from handrail.runs.totals import total_spent
 
 
 def read_own(run: Path) -> Transcript:
     log, ends_mid_line = read_whole_log(run)
-    state = RunState()
+    folder = RunFolder(log_path(run).parent)
+    state = folder.state = RunState()
     entries: list[Message | Turn] = []
     turn: Turn | None = None
     numbered: list[tuple[int, Turn]] = []
@@ -51,9 +52,9 @@ def read_own(run: Path) -> Transcript:
     for step, each in numbered:
         each.tree, each.baseline = state.tree_at(step), state.baseline_at(step)
     has_stopped = any(isinstance(event, events.Stopped) for event in log)
-    lacks_end = not has_stopped and log_path(run).with_name("result.json").exists()
+    lacks_end = not has_stopped and folder.result_file.exists()
     model = state.settings.get("model", {})
-    name = model.get("name") or ""
+    name = model.get("name") or state.started.driver or ""
     return Transcript(
         agent="handrail",
         version=state.started.version,
@@ -65,8 +66,8 @@ def read_own(run: Path) -> Transcript:
         tools=state.tools,
         entries=entries,
         stop_reason=state.stopped.reason if state.stopped else None,
-        patch=_patch(log_path(run).with_name("patch.diff")) if state.stopped else None,
-        cost=total_spent(log_path(run).parent, state).cost,
+        patch=_patch(folder.patch_file) if state.stopped else None,
+        cost=folder.spent().cost,
         usage=state.usage if state.usage.input else None,
         started=state.started.time,
         detail=state.stopped.detail if state.stopped else "",
@@ -77,10 +78,10 @@ def read_own(run: Path) -> Transcript:
         key_variable=model.get("api_key_env"),
         variables=dict(state.settings.get("sandbox", {}).get("env") or {}),
         repo=Path(state.started.repo),
-        store=log_path(run).with_name("checkpoints"),
+        store=folder.store.folder,
         is_cut_short=(ends_mid_line or lacks_end) and not is_being_written(run),
         recorded_prompts=partial(_prompts, log),
-        exact=name not in ("mcp", "session"),  # there, another agent writes the prompts
+        exact=not state.started.driver,  # a driver writes prompts that the log never sees
     )
 
 
