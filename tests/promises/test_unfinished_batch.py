@@ -24,7 +24,7 @@ SCRIPT = [bash("submit"), bash("sed -i 's/n . n/n + n/' main.py"), bash("submit"
 # What a later release might do: the file, and the text to add after a line of it.
 ADDITIONS = [
     ("config/interface.py", "    commands: tuple[str, ...]", "    novelty: bool = False"),
-    ("config/sandbox.py", '    kind: str = "auto"', "    novelty: tuple[int, ...] = (1,)"),
+    ("config/sandbox.py", "    kind: ", "    novelty: tuple[int, ...] = (1,)"),
     ("config/presets/default.toml", "[interface]", "novelty = true"),
     ("config/presets/default.toml", "commands = [", '"next", "prev",'),
     ("config/presets/default.toml", 'system = """', "A new sentence."),

@@ -60,7 +60,7 @@ def test_a_client_fixes_a_bug_and_gets_the_diff(connect, project, tmp_path, sand
     assert "a + b" in (project / "calc.py").read_text()
     assert not running(nap)
     assert (tmp_path / "run/patch.diff").read_text() == patch
-    assert json.loads((tmp_path / "run/result.json").read_text())["model"] == "mcp"
+    assert json.loads((tmp_path / "run/result.json").read_text())["driver"] == "mcp"
     assert len(events_of(tmp_path / "run", "observed")) == 6
 
 

@@ -62,6 +62,7 @@ def test_runs_are_kept_with_their_verdicts(tmp_path):
     assert main(["export", f"{tmp_path}/runs", *flags]) == 0
     [example] = lines(tmp_path / "sft.jsonl")
     assert example["messages"][0]["content"] == "ISSUE-a."
+    assert example["metadata"]["exact"] is False
 
 
 def test_a_task_that_needs_no_fix_is_no_episode(tmp_path):
