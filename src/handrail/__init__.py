@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from handrail.aci.context import Context as Context
     from handrail.aci.results import CommandError as CommandError
     from handrail.checks.evidence import Evidence as Evidence
+    from handrail.episode.listener import Cancel as Cancel
     from handrail.errors import HandrailError as HandrailError
     from handrail.errors import InputError as InputError
     from handrail.errors import SandboxError as SandboxError
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that the command line starts at once.
 _HOMES = {
+    "Cancel": "episode.listener",
     "CommandError": "aci.results",
     "Context": "aci.context",
     "Environment": "serving.training",

@@ -21,7 +21,7 @@ def no_real_tokens(monkeypatch, tmp_path):
 @pytest.fixture
 def no_terminal(monkeypatch):
     """The developer may be running the tests at one."""
-    monkeypatch.setattr("handrail.cli.pull_request.has_terminal", lambda: False)
+    monkeypatch.setattr("handrail.cli.terminal.has_terminal", lambda: False)
 
 
 @pytest.fixture(params=["github", "gitlab"])

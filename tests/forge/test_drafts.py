@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from markdown_it import MarkdownIt
 
+import handrail
 from handrail.checks.evidence import LISTS, Detail, Evidence
 from handrail.cli import main
 from handrail.forge.address import parse_address
@@ -15,7 +16,7 @@ from handrail.forge.inert import within_limit
 from handrail.forge.services import connect
 from handrail.secrets.redaction import Redactor
 from tests.forge.server import TOKEN
-from tests.runs import FIX
+from tests.runs import FIX, write_script
 from tests.support import git, write
 
 on_github = pytest.mark.parametrize("forge", ["github"], indirect=True)
@@ -128,8 +129,8 @@ def test_a_follow_up_updates_the_draft_and_keeps_the_commits_of_others(
 def test_a_follow_up_to_an_applied_patch_adds_to_the_draft(
     forge, fix, project, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("handrail.cli.pull_request.has_terminal", lambda: True)
-    monkeypatch.setattr("handrail.cli.pull_request.ask", lambda _: "y")
+    monkeypatch.setattr("handrail.cli.terminal.has_terminal", lambda: True)
+    monkeypatch.setattr("handrail.cli.terminal.ask", lambda _: "y")
     actions = [FIX, "submit", "echo '# More' >> calc.py", "submit"]
     assert fix(f"--repo={project}", "--no-evidence", "--apply", actions=actions)[0] == 0
     for more in ([], ["--hint=More."]):
@@ -153,3 +154,13 @@ def test_an_uploaded_run_goes_on_in_another_clone(forge, fix, project, tmp_path,
     assert main(resume) == 0
     [draft] = forge.drafts
     assert git(forge.bare, "show", f"{draft['head']}:calc.py").endswith(b"a + b\n# More\n")
+
+
+@on_github
+def test_python_opens_a_draft(forge, project, bwrap, tmp_path):
+    model = write_script(tmp_path / "fix.traj", FIX, "submit")
+    result = handrail.fix(
+        forge.issue_url, project, model=model, sandbox=bwrap, pr=True, token_env="MY_PASS"
+    )
+    assert result.draft_url.endswith("/drafts/1")
+    assert forge.description().startswith("Fixes #7.")

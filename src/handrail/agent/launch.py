@@ -14,6 +14,7 @@ from handrail.agent import budget, replay
 from handrail.agent.attempts import UntilVerified
 from handrail.agent.best_of import BestOf
 from handrail.agent.human import Human
+from handrail.agent.issue import MOST_ISSUE_CHARACTERS
 from handrail.agent.run import Run
 from handrail.config.model import REPLAY, ModelSettings
 from handrail.config.settings import Settings, validate
@@ -33,7 +34,6 @@ from handrail.sandbox.kinds import check_available
 from handrail.secrets.credentials import NO_CREDENTIALS, Credentials
 from handrail.stop_reasons import StopReason
 
-MOST_ISSUE_CHARACTERS = 200_000
 _RAISE_WITH: dict[str, str] = {
     StopReason.COST_LIMIT: "--max-cost",
     StopReason.STEP_LIMIT: "--max-steps",

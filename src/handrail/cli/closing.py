@@ -1,50 +1,66 @@
-"""Ends a run at the terminal: the report and, under --interactive, the choice of what is next."""
+"""Runs `fix`, `resume` or `fork` at the terminal: the report, and the choice of what is next."""
 
+import contextlib
 from argparse import Namespace
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
+from typing import Any
 
-from handrail.agent import launch
 from handrail.cli import flags, outcome
-from handrail.cli.announcing import Announcer
 from handrail.cli.apply import applied_message
+from handrail.cli.json_lines import reporting
 from handrail.cli.terminal import Terminal, ask, has_terminal
-from handrail.errors import InputError
-from handrail.runs.log import read_start
+from handrail.errors import HandrailError, InputError
+from handrail.forge import description, workflow
+from handrail.forge.inert import as_block, within_limit
 from handrail.runs.result import Result
+from handrail.secrets.redaction import Redactor
+from handrail.serving import api
 from handrail.stop_reasons import StopReason
 
 
-def proposal_for_stored_run(
-    options: Namespace, terminal: Terminal, announcer: Announcer, repo: Path | None
-) -> Callable[[Result], None] | None:
-    """Under --pr, what opens or updates the draft. Whatever can be refused is refused now."""
-    forge = announcer.connect(read_start(options.run).issue_url)
-    if not (forge and options.pr):
-        return None
-    from handrail.cli.pull_request import PullRequest
+def at_terminal(options: Namespace, call: Callable[..., Result]) -> int:
+    """`call` gets the arguments that the three commands share. Returns the exit status."""
+    with reporting(options) as terminal:
+        terminal.on_result = partial(close, terminal, options)
+        try:
+            shared: dict[str, Any] = {
+                name: getattr(options, name) for name in ("pr", "base", "comment", "token_env")
+            }
+            result = call(settings=flags.overrides(options), _terminal=terminal, **shared)
+        except BaseException as error:
+            with contextlib.suppress(OSError):  # the first error matters more
+                _write_job_summary(terminal, options, error)
+            raise
+        _write_job_summary(terminal, options, None)
+        return 0 if result.succeeded else 1
 
-    request = PullRequest(options, forge, terminal)
-    request.continuing(options.run, flags.overrides(options), repo)
-    return request.open_draft
+
+def _write_job_summary(terminal: Terminal, options: Namespace, error: BaseException | None) -> None:
+    if not (file := workflow.summary_file()):
+        return
+    redact = Redactor(variables={"FORGE_TOKEN": terminal.forge_token})
+    is_unpublished = bool(error and options.pr and not terminal.draft_url)
+    parts = description.outcome(terminal.result, terminal.draft_url, is_unpublished)
+    if isinstance(error, HandrailError):
+        parts += ["**The error:**", as_block(redact(str(error)))]
+    if terminal.result:
+        parts += description.account(terminal.result, redact)
+    with file.open("a", encoding="utf-8") as stream:
+        stream.write(within_limit("\n\n".join(parts)) + "\n\n")
 
 
-def close(
-    result: Result,
-    terminal: Terminal,
-    options: Namespace,
-    propose: Callable[[Result], None] | None = None,
-) -> int:
-    """Returns the exit status, or raises the error that ended the run."""
-    is_decided = options.apply or options.json or propose
+def close(terminal: Terminal, options: Namespace, result: Result) -> Result:
+    """Returns the last result, or raises the error that ended the run."""
+    terminal.on_result = None  # the result of a follow-up comes back to the loop below
+    is_decided = options.apply or options.json or options.pr
     while True:
-        terminal.result = result
         offers = terminal.is_interactive and has_terminal() and not is_decided
         if not (offers and result.stop_reason == StopReason.SUBMITTED):
-            return outcome.report(result, terminal, options.apply, propose)
+            return outcome.report(result, terminal, options.apply)
         outcome.describe(result, terminal)
         if not (later := _offer(result, terminal)):
-            return 0 if result.patch else 1
+            return result
         result = later
 
 
@@ -60,8 +76,7 @@ def _offer(result: Result, terminal: Terminal) -> Result | None:
             if answer in ("d", "diff") and result.patch:
                 terminal.show_diff(result.patch, whole=True)
             elif answer in ("m", "more") and (hint := _ask("What else should it do? ")):
-                with terminal.taking_signals():
-                    return launch.resume(result.run, {}, terminal, hint)
+                return api.resume(result.run, hint=hint, _terminal=terminal)
             elif answer in ("l", "leave", "q"):
                 outcome.name_next_commands(result, terminal)
                 return None

@@ -21,14 +21,14 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from handrail.agent import launch
     from handrail.cli.outcome import report
-    from handrail.cli.terminal import Terminal, confirm_sandbox
-    from handrail.config.settings import load_settings
+    from handrail.cli.terminal import Terminal
     from handrail.sandbox.bubblewrap import why_unusable
+    from handrail.serving.api import start
     from handrail.state_folders import runs_folder
 
-    terminal, given = Terminal(), flags.overrides(options)
+    terminal = Terminal()
+    given = flags.overrides(options)
     chosen: dict[str, object] = {
         "agent.tests": ["python3 -m unittest"],
         "sandbox.env.PATH": f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}",
@@ -41,7 +41,6 @@ def run(options: Namespace) -> int:
             "editor and the tests are real.\nFor a live run, add --model anthropic/NAME or "
             "--model openai/NAME.\n"
         )
-    settings = confirm_sandbox(load_settings("default", chosen | given))
     # It is kept, so that apply, diff and fork can be tried on the run.
     demos = runs_folder().with_name("demos")
     demos.mkdir(parents=True, exist_ok=True)
@@ -50,6 +49,5 @@ def run(options: Namespace) -> int:
         shutil.copyfile(file, project / file.name)
     issue = (_FILES / "issue.md").read_text()
     terminal.say(issue, "bold")
-    with terminal.taking_signals():
-        result = launch.start(issue, project, settings, options.out, terminal)
-    return report(result, terminal)
+    started = start(issue, project, out=options.out, settings=chosen | given, _terminal=terminal)
+    return 0 if report(started.result(), terminal).succeeded else 1

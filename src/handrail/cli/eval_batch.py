@@ -14,12 +14,13 @@ from rich.live import Live
 from rich.text import Text
 
 from handrail.cli.compare_tables import Sheet, printable, to_terminal
-from handrail.cli.terminal import handling_signals, money
+from handrail.cli.terminal import handling_signals
 from handrail.evaluation.batch import Batch, PlannedSeries, Runner
 from handrail.evaluation.control import Control
 from handrail.evaluation.planning import all_series
 from handrail.evaluation.results import TaskResult
 from handrail.evaluation.task import Task
+from handrail.runs.result import money
 
 _WORKERS = 4
 _STYLES = {"resolved": "green", "error": "red", "broken": "yellow", "stopped": "yellow"}

@@ -4,8 +4,6 @@ from argparse import Action, ArgumentParser, Namespace, _ActionsContainer
 from pathlib import Path
 from typing import Any
 
-from handrail.errors import InputError
-
 EDITS_REACH_THE_FOLDER = (
     "Each edit reaches your folder at once. Commits and ignored files stay in the sandbox,\n"
     "unless the work is in place."
@@ -114,12 +112,6 @@ def add_run_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--token-env", metavar="NAME", help="the variable with the issue's token")
     add_set_flag(parser)
     add_settings(parser, "model", "sandbox", "limits", "evidence", "submit", "checks", "commands")
-
-
-def wants_pull_request(options: Namespace) -> bool:
-    if options.base and not options.pr:
-        raise InputError("--base names the branch for --pr, so it needs that flag")
-    return bool(options.pr)
 
 
 def overrides(options: Namespace) -> dict[str, object]:

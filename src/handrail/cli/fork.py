@@ -2,13 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
+import handrail
 from handrail.cli import flags, run_names
-
-if TYPE_CHECKING:
-    from handrail.cli.announcing import Announcer
-    from handrail.cli.terminal import Terminal
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -21,25 +18,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from handrail.cli.announcing import announcing
-    from handrail.cli.json_lines import reporting
+    from handrail.cli.closing import at_terminal
 
-    with reporting(options) as terminal, announcing(options, terminal) as announcer:
-        return _fork(options, terminal, announcer)
+    def fork(**shared: Any) -> "handrail.Result":
+        folder = run_names.chosen(options)
+        return handrail.fork(folder, options.at, hint=options.hint, out=options.out, **shared)
 
-
-def _fork(options: Namespace, terminal: "Terminal", announcer: "Announcer") -> int:
-    from handrail.agent import launch
-    from handrail.cli.closing import close, proposal_for_stored_run
-    from handrail.runs import catalogue
-
-    options.run = run_names.chosen(options)
-    overrides = flags.overrides(options)
-    propose = proposal_for_stored_run(options, terminal, announcer, None)
-    if options.out:
-        catalogue.remember(options.out)
-    with terminal.taking_signals():
-        result = launch.fork(
-            options.run, options.at, overrides, options.out, terminal, options.hint
-        )
-    return close(result, terminal, options, propose)
+    return at_terminal(options, fork)

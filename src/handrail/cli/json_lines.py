@@ -21,7 +21,8 @@ from handrail.serving.feed import Feed
 class _JsonTerminal(Terminal):
     def __init__(self, output: TextIO) -> None:
         super().__init__()
-        self._output, self._lock = output, threading.Lock()
+        self._output = output
+        self._lock = threading.Lock()
         self._feed = Feed(lambda event: self.write(asdict(event)))
 
     def write(self, line: dict[str, object]) -> None:
@@ -50,7 +51,8 @@ def reporting(options: Namespace) -> Iterator[Terminal]:
     if not options.json:
         yield Terminal()
         return
-    terminal, error = _JsonTerminal(sys.stdout), None
+    terminal = _JsonTerminal(sys.stdout)
+    error = None
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield terminal

@@ -43,7 +43,6 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from handrail.cli.terminal import money
     from handrail.config.project import with_project
     from handrail.config.settings import load_settings
     from handrail.evaluation.mining import history
@@ -52,6 +51,7 @@ def run(options: Namespace) -> int:
     from handrail.models.providers import connect
     from handrail.printable import visible
     from handrail.repository.locating import existing_folder
+    from handrail.runs.result import money
     from handrail.sandbox.kinds import check_available
 
     def say(line: str) -> None:

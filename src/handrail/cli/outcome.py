@@ -1,14 +1,13 @@
 """Tells the user how a run ended, and what to do next."""
 
 import shlex
-from collections.abc import Callable
 
 from handrail.checks.report import as_text, headline
 from handrail.cli.apply import applied_message
-from handrail.cli.terminal import Terminal, money
+from handrail.cli.terminal import Terminal
 from handrail.errors import HandrailError, InputError, ProviderError, SandboxError
 from handrail.runs.catalogue import short_name
-from handrail.runs.result import Result
+from handrail.runs.result import Result, ending
 from handrail.stop_reasons import StopReason
 
 _ERRORS: dict[str, type[HandrailError]] = {
@@ -16,22 +15,6 @@ _ERRORS: dict[str, type[HandrailError]] = {
     StopReason.PROVIDER_ERROR: ProviderError,
     StopReason.SANDBOX_ERROR: SandboxError,
     StopReason.DISK_FULL: SandboxError,
-}
-_WORDS: dict[str, str] = {
-    StopReason.SUBMITTED: "Submitted",
-    StopReason.NEEDS_INPUT: "Stopped: the model has a question for you",
-    StopReason.VERIFY_FAILED: "Stopped: the check still fails",
-    StopReason.UNVERIFIED: "Not verified: the check ran on a build from before the patch",
-    StopReason.STEP_LIMIT: "Stopped at the step limit",
-    StopReason.COST_LIMIT: "Stopped at the cost limit",
-    StopReason.TOKEN_LIMIT: "Stopped at the token limit",
-    StopReason.TIME_LIMIT: "Stopped at the time limit",
-    StopReason.REPETITION: "Stopped: the model kept repeating itself",
-    StopReason.BAD_REPLIES: "Stopped: the model's replies held nothing to run",
-    StopReason.REFUSED: "Stopped: the provider refused to go on",
-    StopReason.CONTEXT_OVERFLOW: "Stopped: the task does not fit the model's context",
-    StopReason.OUT_OF_REPLIES: "Stopped: there are no more replies",
-    StopReason.INTERRUPTED: "Stopped on request",
 }
 _RESUME_WITH: dict[str, str] = {
     StopReason.NEEDS_INPUT: " --hint ANSWER",
@@ -48,46 +31,28 @@ _RESUME_WITH: dict[str, str] = {
 }
 
 
-def report(
-    result: Result,
-    terminal: Terminal,
-    apply: bool = False,
-    propose: Callable[[Result], None] | None = None,
-) -> int:
-    """Returns the exit status, or raises the error that ended the run."""
-    succeeded = result.stop_reason == StopReason.SUBMITTED and bool(result.patch)
+def report(result: Result, terminal: Terminal, apply: bool = False) -> Result:
+    """Raises the error that ended the run, if one did."""
     describe(result, terminal)
-    if apply and succeeded:
+    if apply and result.succeeded:
         terminal.say(applied_message(result.apply(), result.repo), "bold")
     elif apply and result.patch:
         terminal.note("The patch was not applied, since --apply takes only a submitted one.")
-    name_next_commands(result, terminal, is_applied=apply and succeeded)
-    if propose and succeeded:
-        propose(result)
+    name_next_commands(result, terminal, is_applied=apply and result.succeeded)
     if result.stop_reason in _ERRORS:
         raise _ERRORS[result.stop_reason](result.detail)
-    return 0 if succeeded else 1
-
-
-def ending(result: Result) -> str:
-    """How the run ended and what it cost, in Handrail's own words."""
-    steps = "1 step" if result.steps == 1 else f"{result.steps} steps"
-    cost = (
-        "a replay, not a model's work" if result.replayed else money(result.cost, result.estimated)
-    )
-    empty = "" if result.patch else " The patch is empty."
-    return f"{_WORDS.get(result.stop_reason, 'Stopped by an error')} ({steps}, {cost}).{empty}"
+    return result
 
 
 def describe(result: Result, terminal: Terminal) -> None:
     """The patch, how the run ended, the model's account, and the evidence."""
-    succeeded, say = result.stop_reason == StopReason.SUBMITTED and result.patch, terminal.say
+    say = terminal.say
     if result.patch:
         say("")
         terminal.show_diff(result.patch)
     if not result.steps and result.stop_reason in _ERRORS:
         return
-    say(f"\n{ending(result)}", "bold green" if succeeded else "bold yellow")
+    say(f"\n{ending(result)}", "bold green" if result.succeeded else "bold yellow")
     _show_choice(result, terminal)
     if result.stop_reason == StopReason.NEEDS_INPUT:
         say(result.detail, "bold", indent="  | ")
@@ -110,7 +75,8 @@ def describe(result: Result, terminal: Terminal) -> None:
 
 
 def name_next_commands(result: Result, terminal: Terminal, is_applied: bool = False) -> None:
-    run, say = shlex.quote(short_name(result.run)), terminal.say
+    run = shlex.quote(short_name(result.run))
+    say = terminal.say
     if result.stop_reason == StopReason.SUBMITTED and not result.replayed:
         say(f"To ask for more: handrail resume {run} --hint TEXT")
     elif result.stop_reason in _RESUME_WITH and (result.steps or result.stop_reason not in _ERRORS):

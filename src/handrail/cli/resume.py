@@ -1,13 +1,10 @@
 """handrail resume"""
 
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
+from typing import Any
 
+import handrail
 from handrail.cli import flags, run_names
-
-if TYPE_CHECKING:
-    from handrail.cli.announcing import Announcer
-    from handrail.cli.terminal import Terminal
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -21,21 +18,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from handrail.cli.announcing import announcing
-    from handrail.cli.json_lines import reporting
+    from handrail.cli.closing import at_terminal
 
-    with reporting(options) as terminal, announcing(options, terminal) as announcer:
-        return _resume(options, terminal, announcer)
+    def resume(**shared: Any) -> "handrail.Result":
+        folder = run_names.chosen(options)
+        return handrail.resume(folder, hint=options.hint, repo=options.repo, **shared)
 
-
-def _resume(options: Namespace, terminal: "Terminal", announcer: "Announcer") -> int:
-    from handrail.agent import launch
-    from handrail.cli.closing import close, proposal_for_stored_run
-
-    options.run = run_names.chosen(options)
-    overrides = flags.overrides(options)
-    repo = flags.repository(options) if options.repo else None
-    propose = proposal_for_stored_run(options, terminal, announcer, repo)
-    with terminal.taking_signals():
-        result = launch.resume(options.run, overrides, terminal, options.hint, repo=repo)
-    return close(result, terminal, options, propose)
+    return at_terminal(options, resume)

@@ -61,8 +61,8 @@ def run(options: Namespace) -> int:
 
 def _show(runs: list["Overview"], with_repo: bool) -> None:
     from handrail.cli.compare_tables import Sheet, table_console, to_terminal
-    from handrail.cli.terminal import money
     from handrail.runs.catalogue import short_name
+    from handrail.runs.result import money
 
     rows = [
         [

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from itertools import groupby
+from pathlib import Path
 
 from handrail.cli.patch_display import styled_patch
 from handrail.config.model import REPLAY
@@ -18,20 +19,15 @@ from handrail.keyboard.typeahead import has_terminal as has_terminal
 from handrail.messages import Delta, ToolCall, describe
 from handrail.models.estimates import ESTIMATE_NOTE, FREE_NOTE
 from handrail.printable import visible
+from handrail.repository.locating import surrounding_repository
 from handrail.runs import events
-from handrail.runs.result import Result
+from handrail.runs.result import Result, money
 from handrail.runs.state import RunState
 from handrail.sandbox.bubblewrap import why_unusable
 
 _MOST_LINES = 14
-_LINES_BEFORE_FOCUS, _LINES_FROM_FOCUS = 2, 7
-
-
-def money(cost: float | None, estimated: bool = False) -> str:
-    if cost is None:
-        return "cost unknown"
-    amount = f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:.2f}"
-    return f"an estimated {amount}" if estimated else amount
+_LINES_BEFORE_FOCUS = 2
+_LINES_FROM_FOCUS = 7
 
 
 def ask(question: str) -> str | None:
@@ -55,6 +51,8 @@ def confirm_sandbox(settings: Settings) -> Settings:
 
 
 class Terminal(Listener):
+    """Shows a run to the person who started it, and takes their keys and answers."""
+
     def __init__(self) -> None:
         super().__init__()
         self._person_drives = False
@@ -63,6 +61,8 @@ class Terminal(Listener):
         self.is_interactive = False
         self.result: Result | None = None  # the latest
         self.draft_url: str | None = None
+        self.on_result: Callable[[Result], Result] | None = None
+        self.advise: Callable[[Path], str | None] | None = None  # on a failed check, in this repo
         self._told_of_price = False
         self._state = RunState()
         self._streaming: Delta | None = None  # the last piece shown of the reply being written
@@ -87,7 +87,8 @@ class Terminal(Listener):
             spent = f" ({money(state.cost, state.estimated)} so far)" if state.cost else ""
             self.say(f"\nStep {state.step + 1}{spent}", "bold")
         shown = text.rstrip()
-        self._streaming, self._held = delta, text[len(shown) :]
+        self._streaming = delta
+        self._held = text[len(shown) :]
         if shown:
             self._is_mid_line = True
             _write(shown, "dim italic" if delta.is_reasoning else "")
@@ -113,6 +114,8 @@ class Terminal(Listener):
         match event:
             case events.Started() | events.Resumed():
                 settings = state.settings
+                if self.advise:
+                    self.hint_for_failed_check = self.advise(Path(state.started.repo))
                 if settings["agent"]["confirm"] and not has_terminal():
                     raise InputError("--confirm needs a terminal to ask at")
                 self.is_interactive |= bool(settings["agent"].get("interactive"))
@@ -150,7 +153,8 @@ class Terminal(Listener):
                 )
 
     def _end_reply(self) -> None:
-        self._streaming, self._held = None, ""
+        self._streaming = None
+        self._held = ""
         self._end_line()
 
     def _show_reply(self, event: events.Replied, state: RunState) -> None:
@@ -206,8 +210,32 @@ class Terminal(Listener):
             raise KeyboardInterrupt
         return answer
 
+    def default_repo(self) -> Path:
+        return surrounding_repository()
+
+    def confirm_sandbox(self, settings: Settings) -> Settings:
+        return confirm_sandbox(settings)
+
+    def conclude(self, result: Result) -> Result:
+        self.result = result
+        if self.on_result:
+            return self.on_result(result)
+        return result
+
+    def can_approve(self) -> bool:
+        return has_terminal()
+
+    def approve_patch(self, patch: bytes, project: str) -> bool:
+        self.say("\nThis is the whole patch. Look for anything private in it.", "bold")
+        self.show_diff(patch, whole=True)
+        return (ask(f"Publish it on {project}? [y/N] ") or "").lower() in ("y", "yes")
+
+    def see_draft(self, url: str) -> None:
+        self.draft_url = url
+        self.say(f"The draft is at {url}", "bold")
+
     @contextlib.contextmanager
-    def taking_signals(self) -> Iterator[None]:
+    def working(self) -> Iterator[None]:
         """Ctrl-C pauses. A second one, or any other request to end, stops with the patch saved."""
 
         def handle(number: int, _: object) -> None:
@@ -269,7 +297,8 @@ def _around_focus(lines: list[str], window: Window) -> list[range]:
     if not window.focus or not found:
         return []
     at = found[-1]
-    start, end = at - (window.focus - window.first), at + (window.last - window.focus) + 1
+    start = at - (window.focus - window.first)
+    end = at + (window.last - window.focus) + 1
     return [
         range(min(start, 3)),
         range(at - _LINES_BEFORE_FOCUS, at + _LINES_FROM_FOCUS),

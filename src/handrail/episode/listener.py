@@ -4,13 +4,18 @@ import contextlib
 import math
 import sys
 import threading
+import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Protocol
 
+from handrail.config.settings import Settings
 from handrail.messages import Delta, ToolCall
 from handrail.models.meter import SharedBudget
 from handrail.printable import visible
 from handrail.runs.events import Event
+from handrail.runs.result import Result
 from handrail.runs.state import RunState
 from handrail.secrets.credentials import NO_CREDENTIALS
 
@@ -21,16 +26,29 @@ class Deadline(Protocol):
     def postpone(self, seconds: float) -> None: ...
 
 
+class _Timer:
+    def __init__(self, seconds: float) -> None:
+        self._end = time.monotonic() + seconds
+
+    def seconds_left(self) -> float:
+        return self._end - time.monotonic()
+
+    def postpone(self, seconds: float) -> None:
+        self._end += seconds
+
+
 class Cancel(threading.Event):
     """An event that also counts as set while any of its sources is, or a deadline has passed.
 
     Poll it with `is_set`, since `wait` sees only `set`.
     """
 
-    def __init__(self, *sources: threading.Event) -> None:
+    def __init__(self, *sources: threading.Event, seconds: float | None = None) -> None:
         super().__init__()
         self._sources = sources
         self._deadlines: tuple[Deadline, ...] = ()
+        if seconds is not None:
+            self._deadlines = (_Timer(seconds),)
 
     def is_set(self) -> bool:
         return (
@@ -77,6 +95,7 @@ class Listener:
         self.hints_told = 0
         self.vets_actions = False  # whether `refuse` asks anyone
         self.credentials = NO_CREDENTIALS
+        self.forge_token = ""  # once the run has connected to a forge to write to it
 
     @property
     def cancel(self) -> Cancel:
@@ -119,6 +138,31 @@ class Listener:
     def pause(self) -> str:
         """Return a hint for the model or "", or raise KeyboardInterrupt to stop the run."""
         raise KeyboardInterrupt
+
+    def default_repo(self) -> Path:
+        return Path.cwd().resolve()
+
+    def confirm_sandbox(self, settings: Settings) -> Settings:
+        """Where there is no sandbox, a user may choose to go without."""
+        return settings
+
+    def working(self) -> AbstractContextManager[None]:
+        """The model works within this."""
+        return contextlib.nullcontext()
+
+    def conclude(self, result: Result) -> Result:
+        """Called before anything is published. Returns this result, or that of a follow-up."""
+        return result
+
+    def can_approve(self) -> bool:
+        """Whether someone is there to read a patch before it is published."""
+        return False
+
+    def approve_patch(self, patch: bytes, project: str) -> bool:
+        return False
+
+    def see_draft(self, url: str) -> None:
+        self.note(f"The draft is at {url}")
 
 
 class StandardError(Listener):

@@ -2,8 +2,18 @@
 
 from handrail.checks.report import as_markdown
 from handrail.forge.inert import MOST_BYTES, as_block, defused
-from handrail.runs.result import Result
+from handrail.runs.result import Result, ending
 from handrail.secrets.redaction import Redactor
+
+
+def outcome(result: Result | None, draft_url: str | None, is_unpublished: bool) -> list[str]:
+    """Paragraphs on how the run ended. `is_unpublished` means that a draft was wanted in vain."""
+    parts = [f"**Handrail:** {ending(result) if result else 'Stopped with no result.'}"]
+    if draft_url:
+        parts.append(f"The draft is at {draft_url}")
+    if is_unpublished and result and result.patch:
+        parts.append("This patch is in no draft, for a reason that the log gives.")
+    return parts
 
 
 def account(result: Result, redact: Redactor) -> list[str]:

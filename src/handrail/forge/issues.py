@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from handrail.agent.images import MOST_IMAGE_BYTES, MOST_IMAGES, as_image
-from handrail.agent.launch import MOST_ISSUE_CHARACTERS
+from handrail.agent.issue import MOST_IMAGE_BYTES, MOST_IMAGES, MOST_ISSUE_CHARACTERS, as_image
 from handrail.errors import ProviderError
 from handrail.forge.services import Forge, Post
 from handrail.messages import Image

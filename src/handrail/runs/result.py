@@ -16,6 +16,23 @@ from handrail.runs.folder import RunFolder
 from handrail.runs.state import RunState
 from handrail.stop_reasons import StopReason
 
+_WORDS: dict[str, str] = {
+    StopReason.SUBMITTED: "Submitted",
+    StopReason.NEEDS_INPUT: "Stopped: the model has a question for you",
+    StopReason.VERIFY_FAILED: "Stopped: the check still fails",
+    StopReason.UNVERIFIED: "Not verified: the check ran on a build from before the patch",
+    StopReason.STEP_LIMIT: "Stopped at the step limit",
+    StopReason.COST_LIMIT: "Stopped at the cost limit",
+    StopReason.TOKEN_LIMIT: "Stopped at the token limit",
+    StopReason.TIME_LIMIT: "Stopped at the time limit",
+    StopReason.REPETITION: "Stopped: the model kept repeating itself",
+    StopReason.BAD_REPLIES: "Stopped: the model's replies held nothing to run",
+    StopReason.REFUSED: "Stopped: the provider refused to go on",
+    StopReason.CONTEXT_OVERFLOW: "Stopped: the task does not fit the model's context",
+    StopReason.OUT_OF_REPLIES: "Stopped: there are no more replies",
+    StopReason.INTERRUPTED: "Stopped on request",
+}
+
 
 @dataclass(frozen=True)
 class Result:
@@ -43,6 +60,11 @@ class Result:
     best_of: Choice | None
     summary: str  # the model's own account, or empty
     driver: str | None = None  # what made the calls, such as "mcp"; `model` is then empty
+    draft_url: str | None = None  # the pull request that this call opened or updated
+
+    @property
+    def succeeded(self) -> bool:
+        return self.stop_reason == StopReason.SUBMITTED and bool(self.patch)
 
     def apply(self, repo: str | os.PathLike[str] | None = None, force: bool = False) -> bool:
         """Merge the whole patch into the repository, or raise an error and change nothing.
@@ -72,7 +94,24 @@ class Result:
 def as_json(result: Result) -> dict[str, object]:
     """What result.json holds."""
     fields = {"format": FORMAT} | asdict(result)
-    return {key: value for key, value in fields.items() if key not in ("run", "patch")}
+    return {key: value for key, value in fields.items() if key not in ("run", "patch", "draft_url")}
+
+
+def money(cost: float | None, estimated: bool = False) -> str:
+    if cost is None:
+        return "cost unknown"
+    amount = f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:.2f}"
+    return f"an estimated {amount}" if estimated else amount
+
+
+def ending(result: Result) -> str:
+    """How the run ended and what it cost, in Handrail's own words."""
+    steps = "1 step" if result.steps == 1 else f"{result.steps} steps"
+    cost = (
+        "a replay, not a model's work" if result.replayed else money(result.cost, result.estimated)
+    )
+    empty = "" if result.patch else " The patch is empty."
+    return f"{_WORDS.get(result.stop_reason, 'Stopped by an error')} ({steps}, {cost}).{empty}"
 
 
 def _result(run: RunFolder) -> Result:

@@ -1,28 +1,40 @@
-"""The agent, for Python programs. Each function matches the command of its name."""
+"""The way into a run, for Python programs and for the commands of the same names."""
 
+import contextlib
+import functools
 import os
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from handrail.aci.command import Command
 from handrail.agent import launch
+from handrail.agent.issue import linked_images, read_image, read_text_file
 from handrail.config.project import with_project
-from handrail.config.settings import load_settings
+from handrail.config.settings import Settings, load_settings
 from handrail.episode.listener import Listener
+from handrail.errors import InputError
 from handrail.forge.address import parse_address
 from handrail.messages import Image
 from handrail.repository.locating import existing_folder
+from handrail.runs import catalogue
+from handrail.runs.log import read_start
 from handrail.runs.result import Result
 from handrail.secrets.credentials import Credentials
 from handrail.serving.handle import Approve, Run
+
+if TYPE_CHECKING:
+    from handrail.forge.publisher import Publisher
 
 PathLike = str | os.PathLike[str]
 
 
 def start(
-    issue: str,
+    issue: PathLike,
     repo: PathLike | None = None,
     *,
+    images: Sequence[PathLike] = (),
     model: str | None = None,
     base_url: str | None = None,
     preset: PathLike = "default",
@@ -33,43 +45,86 @@ def start(
     api_key: str | None = None,
     headers: Mapping[str, str] | None = None,
     approve: Approve | None = None,
+    cancel: threading.Event | None = None,
+    pr: bool = False,
+    base: str | None = None,
+    comment: bool = False,
+    token_env: str | None = None,
+    _terminal: Listener | None = None,
 ) -> Run:
-    """Have a model fix `issue`, its text or its URL, in a copy of `repo`. Returns at once."""
-    given, address = _overrides(settings, model, base_url, sandbox), parse_address(issue)
-    loaded = load_settings(preset, given)
-    named = existing_folder(repo or ".") if repo or not address else None
+    """Have a model fix `issue` in a copy of `repo`. Returns at once.
+
+    A string is the issue's text or its URL, and a path is its file.
+    """
+    given = _overrides(settings, model, base_url, sandbox)
+    address = parse_address(issue) if isinstance(issue, str) else None
+    named = existing_folder(repo) if repo else None
+    if not (named or address):
+        named = (_terminal or Listener()).default_repo()
     run_folder = Path(out).expanduser().absolute() if out else None
 
+    @functools.cache
+    def settings_for(folder: Path | None) -> Settings:
+        return load_settings(preset, with_project(folder, given) if folder else given)
+
     def work(listener: Listener) -> Result:
-        text, folder, url = issue, named, None
-        images: tuple[Image, ...] = ()
-        if address:
-            from handrail.forge import issues, remotes, services
+        url = str(issue) if address else None
+        with _publishing(url, listener, pr, base, comment, token_env, is_new_run=True) as publisher:
+            chosen = listener.confirm_sandbox(settings_for(named))
+            folder = named
+            if address:
+                from handrail.forge import issues, remotes, services
 
-            launch.check(loaded, listener.credentials)  # before a long clone
-            forge = services.connect(address, None, listener.note)
-            fetched = issues.fetch_issue(forge)
-            text, images, url = fetched.text, fetched.images, forge.address.url
-            folder = folder or remotes.find_or_clone(forge)
-        assert folder
-        return launch.start(
-            text,
-            folder,
-            load_settings(preset, with_project(folder, given)),
-            run_folder,
-            listener,
-            commands=commands,
-            issue_url=url,
-            images=images,
-        )
+                launch.check(chosen, listener.credentials)  # before a long clone
+                if publisher:
+                    forge = publisher.forge
+                else:
+                    forge = services.connect(address, token_env, listener.note)
+                fetched = issues.fetch_issue(forge)
+                text = fetched.text
+                linked = fetched.images
+                url = forge.address.url
+                if not folder:  # only now can the project's own settings be read
+                    folder = remotes.find_or_clone(forge)
+                    chosen = settings_for(folder).override({"sandbox.kind": chosen.sandbox.kind})
+            else:
+                assert folder
+                text, linked = _read_issue(issue, folder, listener)
+            shown = tuple(dict.fromkeys([*map(read_image, images), *linked]))
+            here = Path.cwd().resolve()
+            if text.strip() and not repo and folder in here.parents:
+                text += f"\n\n(The user asked for this from the folder {here.relative_to(folder)}.)"
+            if run_folder:
+                catalogue.remember(run_folder)
+            with contextlib.ExitStack() as stack:
+                published = None
+                if publisher and pr:
+                    published = stack.enter_context(publisher.starting(folder, chosen))
+                    text += publisher.caveats
+                stack.enter_context(listener.working())
+                result = launch.start(
+                    text,
+                    folder,
+                    chosen,
+                    run_folder,
+                    listener,
+                    commands=commands,
+                    issue_url=url,
+                    images=shown,
+                    published=published,
+                )
+            return (publisher or listener).conclude(result)
 
-    return Run(work, Credentials(api_key, dict(headers or {})), approve)
+    if not _terminal:
+        settings_for(named)  # a bad setting is raised at once
+    return Run(work, Credentials(api_key, dict(headers or {})), approve, cancel, _terminal)
 
 
 def fix(
-    issue: str,
+    issue: PathLike,
     repo: PathLike | None = None,
     *,
+    images: Sequence[PathLike] = (),
     model: str | None = None,
     base_url: str | None = None,
     preset: PathLike = "default",
@@ -80,6 +135,11 @@ def fix(
     api_key: str | None = None,
     headers: Mapping[str, str] | None = None,
     approve: Approve | None = None,
+    cancel: threading.Event | None = None,
+    pr: bool = False,
+    base: str | None = None,
+    comment: bool = False,
+    token_env: str | None = None,
 ) -> Result:
     """`start`, and wait for the result."""
     return start(**locals()).result()
@@ -95,14 +155,28 @@ def resume(
     api_key: str | None = None,
     headers: Mapping[str, str] | None = None,
     approve: Approve | None = None,
+    cancel: threading.Event | None = None,
+    pr: bool = False,
+    base: str | None = None,
+    comment: bool = False,
+    token_env: str | None = None,
+    _terminal: Listener | None = None,
 ) -> Result:
     """Go on with a run that was stopped or killed or, given a hint, follow up one that finished."""
     clone = existing_folder(repo) if repo else None
+    stored = Path(run).expanduser()
+    overrides = settings or {}
 
     def work(listener: Listener) -> Result:
-        return launch.resume(Path(run), settings or {}, listener, hint, commands, clone)
+        url = read_start(stored).issue_url
+        with _publishing(url, listener, pr, base, comment, token_env) as publisher:
+            if publisher and pr:
+                publisher.continuing(stored, overrides, clone)
+            with listener.working():
+                result = launch.resume(stored, overrides, listener, hint, commands, clone)
+            return (publisher or listener).conclude(result)
 
-    return Run(work, Credentials(api_key, dict(headers or {})), approve).result()
+    return Run(work, Credentials(api_key, dict(headers or {})), approve, cancel, _terminal).result()
 
 
 def fork(
@@ -118,14 +192,71 @@ def fork(
     api_key: str | None = None,
     headers: Mapping[str, str] | None = None,
     approve: Approve | None = None,
+    cancel: threading.Event | None = None,
+    pr: bool = False,
+    base: str | None = None,
+    comment: bool = False,
+    token_env: str | None = None,
+    _terminal: Listener | None = None,
 ) -> Result:
     """Start a new run from the files and history that `run` had after step `at`."""
-    overrides, folder = _overrides(settings, model, base_url, None), Path(out) if out else None
+    stored = Path(run).expanduser()
+    overrides = _overrides(settings, model, base_url, None)
+    folder = Path(out) if out else None
 
     def work(listener: Listener) -> Result:
-        return launch.fork(Path(run), at, overrides, folder, listener, hint, commands)
+        url = read_start(stored).issue_url
+        with _publishing(url, listener, pr, base, comment, token_env) as publisher:
+            if publisher and pr:
+                publisher.continuing(stored, overrides, None)
+            if folder:
+                catalogue.remember(folder)
+            with listener.working():
+                result = launch.fork(stored, at, overrides, folder, listener, hint, commands)
+            return (publisher or listener).conclude(result)
 
-    return Run(work, Credentials(api_key, dict(headers or {})), approve).result()
+    return Run(work, Credentials(api_key, dict(headers or {})), approve, cancel, _terminal).result()
+
+
+@contextlib.contextmanager
+def _publishing(
+    issue_url: str | None,
+    listener: Listener,
+    pr: bool,
+    base: str | None,
+    comment: bool,
+    token_env: str | None,
+    is_new_run: bool = False,
+) -> Iterator["Publisher | None"]:
+    if base and not pr:
+        raise InputError("--base names the branch for --pr, so it needs that flag")
+    if not (pr or comment):
+        yield None
+        return
+    from handrail.forge.publisher import Publisher
+
+    publisher = Publisher(
+        issue_url,
+        listener,
+        pr=pr,
+        base=base,
+        comment=comment,
+        token_env=token_env,
+        is_new_run=is_new_run,
+    )
+    with publisher.announcing():
+        yield publisher
+
+
+def _read_issue(issue: PathLike, repo: Path, listener: Listener) -> tuple[str, tuple[Image, ...]]:
+    """Its text, and the images that its file links to."""
+    if isinstance(issue, str):
+        return issue, ()
+    text = read_text_file(issue)
+    file = Path(issue).expanduser()
+    if not file.is_file():  # a pipe has no folder for links to start from
+        return text, ()
+    return text, linked_images(text, file, repo, listener.note)
 
 
 def _overrides(

@@ -10,7 +10,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
 
-from handrail.episode.listener import Listener
+from handrail.episode.listener import Cancel, Listener
 from handrail.errors import Cancelled, InputError
 from handrail.events import Event
 from handrail.messages import ToolCall
@@ -29,7 +29,8 @@ _live: set["Run"] = set()
 class _Caller(Feed):
     def __init__(self, emit: Callable[[Event], None], approve: Approve | None) -> None:
         super().__init__(emit)
-        self._approve, self.vets_actions = approve, approve is not None
+        self._approve = approve
+        self.vets_actions = approve is not None
         self.loop = _running_loop()  # an `async` callback belongs on the caller's
 
     def refuse(self, action: ToolCall) -> str | None:
@@ -42,7 +43,11 @@ class _Caller(Feed):
                 if self.loop and self.loop.is_running()
                 else in_thread(partial(asyncio.run, answer))
             )
-        return None if answer is True else answer if isinstance(answer, str) else ""
+        if answer is True:
+            return None
+        if isinstance(answer, str):
+            return answer
+        return ""
 
     def _wait(self, future: Future[Any]) -> Any:
         """A person may never answer, and must not keep a cancelled run alive."""
@@ -63,13 +68,24 @@ class Run:
     """Any thread may use it. Each reader gets every event from the first, until the run ends."""
 
     def __init__(
-        self, work: Callable[[Listener], Result], credentials: Credentials, approve: Approve | None
+        self,
+        work: Callable[[Listener], Result],
+        credentials: Credentials,
+        approve: Approve | None,
+        cancel: threading.Event | None,
+        terminal: Listener | None,
     ) -> None:
+        """With a `terminal`, the work is done in this thread, since signals reach no other."""
         self._events: list[Event] = []
         self._wakers: set[Callable[[], object]] = set()
         self._outcome: Future[Result] = Future()
         self._caller = _Caller(self._add, approve)
         self._caller.credentials = credentials
+        if cancel:
+            self._caller.wants_stop = Cancel(cancel)
+        if terminal:
+            self._outcome.set_result(work(terminal))
+            return
         _live.add(self)
         threading.Thread(target=self._work, args=[work], daemon=True).start()
 
@@ -141,11 +157,13 @@ class Run:
             pass
 
     def __iter__(self) -> Iterator[Event]:
-        news, read = threading.Event(), 0
+        news = threading.Event()
+        read = 0
         with self._waking(news.set):
             while True:
                 news.clear()
-                was_done, unread = self.done, self._events[read:]
+                was_done = self.done
+                unread = self._events[read:]
                 read += len(unread)
                 yield from unread
                 if was_done:
@@ -153,11 +171,14 @@ class Run:
                 news.wait()
 
     async def __aiter__(self) -> AsyncIterator[Event]:
-        loop, news, read = asyncio.get_running_loop(), asyncio.Event(), 0
+        loop = asyncio.get_running_loop()
+        news = asyncio.Event()
+        read = 0
         with self._waking(lambda: loop.call_soon_threadsafe(news.set)):
             while True:
                 news.clear()
-                was_done, unread = self.done, self._events[read:]
+                was_done = self.done
+                unread = self._events[read:]
                 read += len(unread)
                 for event in unread:
                     yield event

@@ -1,15 +1,18 @@
-"""Reads the screenshots that go to the model with an issue."""
+"""Reads an issue's file, and the screenshots that go to the model with it."""
 
 import base64
+import contextlib
 import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import unquote, urlsplit
 
 from handrail.errors import InputError
 from handrail.messages import Image
 
+MOST_ISSUE_CHARACTERS = 200_000
 MOST_IMAGES = 8
 MOST_IMAGE_BYTES = 3_500_000  # under 5 MB in base64, which is the least that providers take
 # Providers check the type, and neither a file's name nor a forge's header can be relied on.
@@ -46,7 +49,8 @@ def linked_images(
     issue: str, file: Path, repo: Path, note: Callable[[str], None]
 ) -> tuple[Image, ...]:
     """The local images that an issue's file links to. A stranger may have written the links."""
-    folder, images = file.absolute().parent.resolve(), list[Image]()
+    folder = file.absolute().parent.resolve()
+    images: list[Image] = []
     for link in dict.fromkeys("".join(groups) for groups in _LINK.findall(issue)):
         try:
             if not (name := _local_name(link)):
@@ -73,3 +77,22 @@ def _locate(name: str, folder: Path, repo: Path) -> Path:
         if path.is_relative_to(folder) or path.is_relative_to(repo):
             return path
     raise InputError("it is outside the repository and the issue's folder; give it with --image")
+
+
+def read_text_file(path: str | os.PathLike[str]) -> str:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            return read_text(file, os.fspath(path))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_text(file: BinaryIO, name: str) -> str:
+    most_bytes = 4 * MOST_ISSUE_CHARACTERS
+    data = file.read(most_bytes + 1)
+    if len(data) > most_bytes:
+        raise InputError(f"{name} is over the limit of {MOST_ISSUE_CHARACTERS:,} characters")
+    if b"\0" not in data:
+        with contextlib.suppress(UnicodeDecodeError):
+            return re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
+    raise InputError(f"{name} is not UTF-8 text; save it as UTF-8")

@@ -1,0 +1,212 @@
+"""What a run writes to a forge: a draft pull request, and a comment on the issue."""
+
+import contextlib
+import shlex
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from handrail.checks.report import MEANINGS
+from handrail.config.settings import Settings
+from handrail.episode.episode import PublishedCheckout
+from handrail.episode.listener import Listener
+from handrail.errors import HandrailError, InputError, ProviderError
+from handrail.forge import lfs, published, workflow
+from handrail.forge.address import find_token, parse_address, token_advice
+from handrail.forge.description import outcome
+from handrail.forge.exposure import run_exposure, sandbox_exposure
+from handrail.forge.proposal import propose
+from handrail.forge.remotes import require_push_access
+from handrail.forge.services import Forge, connect
+from handrail.printable import listed
+from handrail.runs import stored_settings
+from handrail.runs.events import Base
+from handrail.runs.folder import RunFolder
+from handrail.runs.result import Result
+from handrail.runs.state import RunState
+
+
+class Publisher:
+    """Whatever it can refuse, it refuses before any money is spent."""
+
+    def __init__(
+        self,
+        issue_url: str | None,
+        listener: Listener,
+        *,
+        pr: bool,
+        base: str | None,
+        comment: bool,
+        token_env: str | None,
+        is_new_run: bool,
+    ) -> None:
+        self._listener = listener
+        self._wants_draft = pr
+        self._comments = comment
+        self._branch = base
+        self._repo: Path | None = None
+        self._base: Base | None = None
+        self._settings: Settings | None = None
+        self._result: Result | None = None
+        self._draft_url: str | None = None
+        self.caveats = ""  # for the model, once a new run is starting
+        flag = "--pr" if pr else "--comment"
+        if not (address := parse_address(issue_url or "")):
+            raise InputError(f"{flag} needs the issue to be given by its URL on GitHub or GitLab")
+        listener.forge_token = find_token(address, token_env) or ""
+        if not listener.forge_token:
+            raise InputError(f"{flag} needs a token for {address.host}: {token_advice(address)}")
+        self.forge: Forge = connect(address, token_env, listener.note)
+        if pr and self.forge.is_closed():
+            raise InputError(f"{self.forge.address.url} is closed; reopen it, or leave out --pr")
+        if pr and is_new_run:
+            self._refuse_second_draft()
+
+    def _refuse_second_draft(self) -> None:
+        for draft in self.forge.drafts():
+            if self._branch in (None, draft.base):
+                if self._comments:  # the job that opened it may have died before saying so
+                    self.forge.keep_comment(f"Handrail's draft is at {draft.url}", draft.url)
+                raise InputError(
+                    f"the issue already has a draft, so nothing was run; to start anew, close "
+                    f"{draft.url}"
+                )
+
+    @contextlib.contextmanager
+    def announcing(self) -> Iterator[None]:
+        """Keeps the issue's comment true, however the block ends."""
+        if self._comments:  # this also shows that the token may comment
+            self.forge.keep_comment(_with_job(["Handrail has started on this issue."]))
+        try:
+            if self._wants_draft:
+                self._require_draft_allowed()
+            yield
+        except BaseException:
+            try:
+                self._comment(has_failed=True)
+            except (HandrailError, OSError) as error:
+                self._listener.note(f"The outcome could not be reported: {error}")
+            raise
+        self._comment(has_failed=False)
+
+    def _require_draft_allowed(self) -> None:
+        if self.forge.is_confidential():
+            raise InputError(
+                f"{self.forge.address.url} is confidential, and --pr would publish its title and "
+                "its fix; leave out --pr"
+            )
+        require_push_access(self.forge)
+
+    def _comment(self, has_failed: bool) -> None:
+        """It quotes no model and no error, either of which could hold something private."""
+        if not self._comments:
+            return
+        url = self._draft_url or next((each.url for each in self.forge.drafts()), None)
+        is_unpublished = has_failed and self._wants_draft and not self._draft_url
+        parts = outcome(self._result, url, is_unpublished)
+        if self._result and self._result.evidence:
+            verdict = self._result.evidence.verdict
+            parts.insert(1, f"**Evidence: {verdict}**: {MEANINGS[verdict]}.")
+        self.forge.keep_comment(_with_job(parts))
+
+    def conclude(self, result: Result) -> Result:
+        self._result = result  # for the comment, should the listener raise
+        result = self._result = self._listener.conclude(result)
+        if self._wants_draft and result.succeeded:
+            self._open_draft(result)
+        return replace(result, draft_url=self._draft_url)
+
+    @contextlib.contextmanager
+    def starting(self, repo: Path, settings: Settings) -> Iterator[PublishedCheckout]:
+        """The files for a new run to start from."""
+        sandbox = settings.sandbox
+        if sandbox.in_place:
+            raise InputError("--pr needs a private copy, so it cannot go with sandbox.in_place")
+        self._require_review(sandbox_exposure(sandbox, repo), "use a sandbox that hides them")
+        self._settings = settings
+        self._base = base = published.choose_base(self.forge, repo, self._branch)
+        self._listener.note(
+            f"Starting from {self.forge.address.project}'s {base.branch} ({base.commit[:7]}), "
+            "without your local changes and ignored files."
+        )
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(temporary, "checkout")
+            published.check_out(self.forge, base, folder, repo, with_history=True)
+            self._note_limits(folder)
+            yield PublishedCheckout(folder, base)
+
+    def _note_limits(self, clone: Path) -> None:
+        if in_lfs := lfs.files_in_lfs(clone):
+            lfs.require_program(clone)
+            self.caveats += (
+                f"\n\n(Git LFS files appear as their pointers: {listed(sorted(in_lfs))}. "
+                "You can replace such a file whole, but do not edit its pointer.)"
+            )
+        if submodules := published.submodules(clone):
+            limit = f"A pull request cannot hold changes inside a submodule: {listed(submodules)}."
+            self._listener.note(limit)
+            self.caveats += f"\n\n({limit} If the fix belongs there, say so and change nothing.)"
+
+    def continuing(self, run: Path, overrides: Mapping[str, object], repo: Path | None) -> None:
+        """Prepare to publish a run that is resumed or forked, in `repo` or else in its own."""
+        log = RunFolder.open(run).history()
+        state = RunState(log)
+        self._repo = repo
+        repo = repo or Path(state.started.repo)
+        base = state.started.base
+        self._settings = stored_settings.from_log(state.settings, overrides)
+        self._require_review(
+            run_exposure(log) or sandbox_exposure(self._settings.sandbox, repo),
+            f"start anew, with handrail fix {self.forge.address.url} --pr",
+        )
+        if base and self._branch not in (None, base.branch):
+            raise InputError(f"the run started from {base.branch}, so --base cannot change that")
+        self._base = base or published.choose_base(self.forge, repo, self._branch)
+
+    def _require_review(self, exposure: str | None, alternative: str) -> None:
+        if not exposure:
+            return
+        danger = f"the model of this run can read your private files, since {exposure}"
+        if not self._listener.can_approve():
+            raise InputError(
+                f"--pr is refused: {danger}. Run this at a terminal, to read the patch and "
+                f"approve it, or {alternative}"
+            )
+        self._listener.note(f"You will be asked to approve the patch: {danger}.")
+
+    def _open_draft(self, result: Result) -> None:
+        assert self._base and self._settings
+        log = RunFolder(result.run).history()
+        project = self.forge.address.project
+        if run_exposure(log) and not self._listener.approve_patch(result.patch, project):
+            raise InputError("the patch was not approved, so nothing was pushed")
+        try:
+            url = propose(self.forge, result, log, self._base, self._settings)
+        except published.Unpublishable as error:
+            raise ProviderError(
+                f"{error}. To change the patch: handrail resume {shlex.quote(str(result.run))} "
+                "--hint TEXT --pr"
+            ) from None
+        except HandrailError as error:
+            again = ["handrail", "resume", str(result.run), "--pr"]
+            if self._branch:
+                again.append(f"--base={self._branch}")
+            if self._comments:
+                again.append("--comment")
+            if self._repo:
+                again.append(f"--repo={self._repo}")
+            raise ProviderError(
+                f"{error}. The patch is saved; to try again: {shlex.join(again)}"
+            ) from None
+        self._draft_url = url
+        self._listener.see_draft(url)
+        with contextlib.suppress(HandrailError):  # the work is done, whatever the forge says now
+            for other in (each.url for each in self.forge.drafts() if each.url != url):
+                self._listener.note(f"Another run has a draft for this issue too: {other}")
+
+
+def _with_job(parts: list[str]) -> str:
+    if url := workflow.job_url():
+        parts = [*parts, f"The job's log and files are at {url}"]
+    return "\n\n".join(parts)
