@@ -51,7 +51,8 @@ def test_a_finished_best_of_run_is_followed_up(stored):
     run = stored / "best-of"
     assert handrail.resume(run).best_of.winner == 2
     assert json.loads((run / "result.json").read_text())["attempts"] == 2
-    result, _ = resume_and_apply(run, [bash("echo 1 > new.txt", "submit")], hint="Add a file.")
+    script = [bash("echo 1 > new.txt", "submit"), bash("submit")]
+    result, _ = resume_and_apply(run, script, hint="Add a file.")
     assert result.files == ["calc.py", "new.txt"]
 
 
