@@ -68,7 +68,7 @@ def test_exit_statuses(project, tmp_path):
         (["bug", "--out", "."], "not empty"),
         (["bug", "--out", "wide.txt"], "cannot make the folder"),
         (["bug", "--max-steps", "0"], "greater than 0"),
-        (["bug", "--max-cost", "lots"], "invalid float"),
+        (["bug", "--max-cost", "lots"], "valid number"),
         (["bug", "--set", "limits.step=3"], "limits.steps"),
         (["bug", "--set", "steps"], "KEY=VALUE"),
         (["bug", "--preset", "papre"], "paper"),
