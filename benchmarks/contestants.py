@@ -45,6 +45,10 @@ class Handrail(Contestant):
         return [f"{self.venv}/bin/handrail", "fix", ISSUE, *flags]
 
 
+class Earlier(Handrail):
+    name = "Earlier Handrail"
+
+
 def plain_action(kind: str, n: int) -> str:
     return {
         "echo": f"echo hi {n}",

@@ -19,7 +19,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.contestants import FILE, Contestant, Handrail, Mini, SweAgent, plain_action
+from benchmarks.contestants import FILE, Contestant, Earlier, Handrail, Mini, SweAgent, plain_action
 from tests.servers import ScriptedServer
 from tests.support import make_repo
 
@@ -144,6 +144,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("django", type=Path, help="Django 5.2's unpacked source archive")
     parser.add_argument("--handrail", type=Path, required=True, metavar="VENV")
+    parser.add_argument("--earlier", type=Path, metavar="VENV", help="another release of it")
     parser.add_argument("--mini", type=Path, metavar="VENV")
     parser.add_argument("--swe-agent", type=Path, nargs=2, metavar=("VENV", "SOURCE"))
     parser.add_argument(
@@ -151,6 +152,7 @@ def main() -> None:
     )
     options = parser.parse_args()
     contestants = [Handrail(options.handrail.absolute())]
+    contestants += [Earlier(options.earlier.absolute())] if options.earlier else []
     contestants += [Mini(options.mini.absolute())] if options.mini else []
     contestants += [SweAgent(*map(Path.absolute, options.swe_agent))] if options.swe_agent else []
     results = {each.name: defaultdict(list, {SIZE: [installed_size(each)]}) for each in contestants}
