@@ -24,7 +24,7 @@ def test_one_function_is_a_command_everywhere(project, sandbox):
     with Workspace(project, sandbox=sandbox, commands=[repeat]) as ws:
         assert ws.run("echo a | repeat 3 --loud").text == "A\nA\nA"
         assert ws.call("repeat", '{"text": "b"}').text == "bb"
-        assert "TIMES must be a whole number" in ws.call("repeat", {"text": "", "times": "x"}).text
+        assert "TIMES should be a valid integer" in ws.call("repeat", {"text": "", "times": "x"}).text
         assert "repeat failed: ZeroDivisionError" in ws.run("repeat 0").text
         assert "Say TEXT several times." in ws.help()
         assert ws.tools("anthropic")[-1]["input_schema"]["required"] == ["text"]

@@ -59,6 +59,7 @@ class _Lease:
         self.answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self._terms = terms
         self._has_ended = False
+        self._latest_request: str | None = None
         self._worker = get_worker()
 
     def hold(self, run: Path, request: str, least: float, most: float) -> float | None:
@@ -69,7 +70,10 @@ class _Lease:
 
     def charge(self, run: Path, expense: Expense) -> None:
         details = asdict(expense) | {"run": Path(self._terms.run).name}
-        if expense.is_final:
+        # The driver must know of a request before it is sent, in case this worker dies.
+        is_new = expense.id != self._latest_request
+        self._latest_request = expense.id
+        if expense.is_final or is_new:
             self.renew("charge", details)
         else:  # waiting for an answer would hold up the reply
             self._report("running", details)
