@@ -61,11 +61,12 @@ def test_the_patch_that_passes_anothers_test_wins(project, sandbox):
     assert "return a + b" in (project / "calc.py").read_text()
 
 
-def test_a_fix_in_a_package_named_for_testing_beats_a_useless_line(repo):
-    make_repo(repo, {"pkg/testing/utils.py": "ONE = 2\n", "pkg/core.py": ""})
+@pytest.mark.parametrize("path", ["pkg/testing/utils.py", "testing/utils.py"])
+def test_a_fix_in_a_package_named_for_testing_beats_a_useless_line(repo, path):
+    make_repo(repo, {path: "ONE = 2\n", "pkg/core.py": "", "tests/test_a.py": "def test_a(): pass"})
     edits = {
         "useless": "echo 'x = 0' >> pkg/core.py",
-        "fix": "echo 'ONE = 1' > pkg/testing/utils.py",
+        "fix": f"echo 'ONE = 1' > {path}",
     }
 
     def reply(body):
@@ -76,7 +77,7 @@ def test_a_fix_in_a_package_named_for_testing_beats_a_useless_line(repo):
     result, _ = fix_with(
         reply, repo, agent__best_of=2, agent__models=[f"openai/{n}" for n in edits]
     )
-    assert result.files == ["pkg/testing/utils.py"]
+    assert result.files == [path]
 
 
 def test_the_review_can_overrule_the_tests_and_every_cost_counts(project, bwrap, tmp_path):

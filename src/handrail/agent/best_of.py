@@ -111,13 +111,16 @@ class BestOf(Attempts):
         return next(iter(interrupted or (failed if is_fatal else [])), None)
 
     def _choose(self) -> tuple[Candidate, str]:
+        attempts = self._with_patches()
+        for number, attempt in attempts.items():
+            self._candidates[number].changes_source = attempt.changes_source
         left, reason = selection.shortlist([self._candidates[n] for n in self._numbers])
         if not left[0].result.patch:
             return left[0], "No attempt has a patch."
         if len(left) == 1:
             return left[0], reason
         try:
-            self._cross_test()
+            self._cross_test(attempts)
         except Cancelled:
             if not self._cancel.is_late:
                 raise
@@ -128,9 +131,7 @@ class BestOf(Attempts):
             remove_tree(self._episode.run.work)
         return selection.choose(left, self._review)
 
-    def _cross_test(self) -> None:
-        """The attempts that were set aside may still have written good tests."""
-        episode = self._episode
+    def _with_patches(self) -> dict[int, Attempt]:
         authors = [each for each in self._candidates.values() if each.result.patch]
         attempts = {}
         for each in authors:
@@ -141,6 +142,11 @@ class BestOf(Attempts):
             attempts[each.number] = Attempt(
                 run.store, start, state.stopped.tree, each.result.evidence
             )
+        return attempts
+
+    def _cross_test(self, attempts: dict[int, Attempt]) -> None:
+        """The attempts that were set aside may still have written good tests."""
+        episode = self._episode
         started = episode.state.started
         published = episode.run.published / started.base.prefix if started.base else None
         results = cross_test(
@@ -153,8 +159,8 @@ class BestOf(Attempts):
             self._cancel,
             self._listener.status,
         )
-        for each in authors:
-            each.others_tests = results[each.number]
+        for number in attempts:
+            self._candidates[number].others_tests = results[number]
 
     def _review(self, a: Candidate, b: Candidate) -> tuple[Candidate, str] | None:
         """A review that is in the log is not paid for again."""

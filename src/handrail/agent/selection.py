@@ -9,7 +9,6 @@ from statistics import fmean
 from handrail.agent.tags import tagged
 from handrail.checks.results import Outcome, TestResult
 from handrail.messages import Message
-from handrail.repository.test_paths import is_source
 from handrail.runs.result import Result
 from handrail.stop_reasons import StopReason
 
@@ -30,6 +29,7 @@ number of the better patch.\
 class Candidate:
     number: int
     result: Result
+    changes_source: bool = False  # and not only tests or documentation
     # How the new tests of each other attempt did on this one's source.
     others_tests: Mapping[int, Mapping[str, TestResult]] = field(default_factory=dict)
 
@@ -56,9 +56,10 @@ def _outcomes(tests: Mapping[str, TestResult]) -> list[bool]:
 
 def shortlist(candidates: Sequence[Candidate]) -> tuple[list[Candidate], str]:
     """Sets aside what is plainly worse. Also returns why, if that leaves only one."""
+    with_source = {each.result.run for each in candidates if each.changes_source}
     filters: list[tuple[Callable[[Result], bool], str]] = [
         (lambda result: bool(result.patch), "has a patch"),
-        (lambda result: any(map(is_source, result.files)), "changes the source"),
+        (lambda result: result.run in with_source, "changes the source"),
         (lambda result: not result.takes_back, "leaves your uncommitted work alone"),
         (lambda result: bool(result.verified_after), "passes --verify"),
         (lambda result: result.stop_reason == StopReason.SUBMITTED, "was submitted"),
