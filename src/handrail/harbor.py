@@ -76,7 +76,8 @@ class Handrail(BaseInstalledAgent):  # type: ignore[misc]
     async def run(
         self, instruction: str, environment: BaseEnvironment, context: AgentContext
     ) -> None:
-        logs, options = self.environment_logs_dir, self.options
+        logs = self.environment_logs_dir
+        options = self.options
         flags = [f"--preset={options.preset}", *shlex.split(options.flags)]
         if self.model_name:
             flags.append(f"--model={self.model_name}")

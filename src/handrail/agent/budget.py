@@ -18,7 +18,8 @@ _LOW = 0.85
 _POLLING = re.compile(r"(\b|\\n)(sleep|wait)\b")  # in a call's JSON
 _WARN_AFTER = 3
 # Repeating a success is sometimes harmless, so it is allowed for longer than a failure.
-_STOP_AFTER_FAILURES, _STOP_AFTER_SUCCESSES = 4, 10
+_STOP_AFTER_FAILURES = 4
+_STOP_AFTER_SUCCESSES = 10
 _LONGEST_CYCLE = 3
 
 REPETITION_WARNING = (

@@ -12,7 +12,9 @@ from handrail.repository.folder import LINK, File, Folder
 from handrail.site.site import Site
 
 _NAMES = ("AGENTS.md", "CLAUDE.md")  # in each folder, the first that is there
-_MOST_BYTES, _MOST_CHARACTERS, _MOST_LINKS = 1 << 20, 32_000, 8
+_MOST_BYTES = 1 << 20
+_MOST_CHARACTERS = 32_000
+_MOST_LINKS = 8
 _PATH = re.compile(r"[\w@./+-]+")
 
 Read = Callable[[str], File | None]

@@ -23,8 +23,11 @@ _NO_ANSWER = "The user leaves it to you. Say in your summary what you chose."
 class Agent:
     def __init__(self, episode: Episode, model: Model, news: str = "") -> None:
         """`news` is told to the model before it is next asked."""
-        self._episode, self._model, self._news = episode, model, news
-        self._settings, self._state = episode.settings, episode.state
+        self._episode = episode
+        self._model = model
+        self._news = news
+        self._settings = episode.settings
+        self._state = episode.state
         self._pause = episode.listener.wants_pause
         self._cancel = episode.listener.cancel
         model.on_delta = episode.listener.stream
@@ -37,7 +40,8 @@ class Agent:
             model.binds_reasoning,
             lambda number: episode.site.offered_path(f"{number}.txt"),
         )
-        self._rules, self._folders_reached = NestedRules(episode.site), set[str]()
+        self._rules = NestedRules(episode.site)
+        self._folders_reached = set[str]()
         self._warned_of_budget = not self._settings.agent.warn_of_limits
         self._offer_hidden_outputs(list(self._state.history.originals))
 
@@ -91,7 +95,9 @@ class Agent:
         return None
 
     def _ask(self) -> None:
-        state, history, most_steps = self._state, self._state.history, self._settings.limits.steps
+        state = self._state
+        history = self._state.history
+        most_steps = self._settings.limits.steps
         if news := self._news:
             self._news = ""
             self._episode.tell(news)
@@ -118,7 +124,8 @@ class Agent:
 
     def _complete(self) -> Reply:
         """Shrinks the prompt until it fits, but only once on a guess."""
-        history, has_guessed = self._state.history, False
+        history = self._state.history
+        has_guessed = False
         while True:
             try:
                 messages = history.request(self._settings.agent.cache_marks)
@@ -162,7 +169,9 @@ class Agent:
 
     def _review(self, observed: Observed, seen: Observation) -> Observed:
         """Decide whether this ends the attempt, and add what the model should be told beside it."""
-        agent, state, footer = self._settings.agent, self._state, []
+        agent = self._settings.agent
+        state = self._state
+        footer = []
         if seen.submitted:
             observed = review_submission(self._episode, observed)
         if agent.evidence and observed.ends == StopReason.SUBMITTED:

@@ -23,8 +23,10 @@ def describe_state(settings: Settings, state: dict[str, Any]) -> str:
 def open_conversation(
     run: RunState, settings: Settings, computer: Computer, family: str
 ) -> Prepared:
-    started, site = run.started, computer.site
-    prompts, uses_tools = settings.prompts, settings.agent.replies == "tools"
+    started = run.started
+    site = computer.site
+    prompts = settings.prompts
+    uses_tools = settings.agent.replies == "tools"
     issue = contained("issue", started.issue)
     system = render(
         prompts.system,

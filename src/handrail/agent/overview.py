@@ -16,10 +16,13 @@ from handrail.printable import visible
 from handrail.repository.test_paths import is_test
 
 _MOST_ENTRIES = 30
-_MOST_NAMES, _MOST_FRAMES = 8, 4
+_MOST_NAMES = 8
+_MOST_FRAMES = 4
 _MOST_PLACES = 2  # a name that is defined more often says little
 # The first request waits for this search.
-_MOST_SEARCHED_FILES, _MOST_SEARCHED_BYTES, _MOST_ISSUE = 4000, 20 << 20, 30_000
+_MOST_SEARCHED_FILES = 4000
+_MOST_SEARCHED_BYTES = 20 << 20
+_MOST_ISSUE = 30_000
 
 _NAME = re.compile(r"(?<![\w/])[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*")
 _SPELLED_AS_CODE = re.compile(r"[a-z0-9][A-Z]|[A-Z]{2}[a-z]{2}|_|\w\w\.\w\w")
@@ -121,7 +124,8 @@ def definitions(files: FolderSnapshot, issue: str) -> list[Place]:
 
 def _names_in(issue: str) -> list[str]:
     """The words that are spelled, quoted or called as code. The title's come first."""
-    issue, weights = _FRAME.sub("", issue), Counter[str]()
+    issue = _FRAME.sub("", issue)
+    weights = Counter[str]()
     title_end = issue.find("\n") % (len(issue) + 1)
     for match in _NAME.finditer(issue):
         is_marked = issue[match.end() : match.end() + 1] in ("(", "`")
@@ -131,7 +135,8 @@ def _names_in(issue: str) -> list[str]:
 
 
 def _defining_files(files: FolderSnapshot, words: set[str]) -> dict[str, list[str]]:
-    wanted, found = {word.encode() for word in words}, defaultdict[str, list[str]](list)
+    wanted = {word.encode() for word in words}
+    found = defaultdict[str, list[str]](list)
     for path, data in _sources(files) if wanted else ():
         patterns = _PYTHON_DEFINITIONS if is_python(path) else _OTHER_DEFINITIONS
         for word in wanted.intersection(name for each in patterns for name in each.findall(data)):

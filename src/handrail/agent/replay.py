@@ -66,7 +66,8 @@ class Replay(Model):
 
     def _moved(self, call: ToolCall, recorded_root: str) -> ToolCall:
         """The call, with the recorded repository's path replaced by this run's."""
-        arguments, root = arguments_of(call), self._state.root
+        arguments = arguments_of(call)
+        root = self._state.root
         if arguments is None or not recorded_root.strip("/"):
             return call
         recorded = re.compile(rf"(?<![\w./-]){re.escape(recorded_root)}(?![\w.-])")

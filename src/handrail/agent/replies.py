@@ -29,7 +29,8 @@ def bash_call(action: str, id: str = "") -> ToolCall:
 def interpret(reply: Reply, step: int, tools: Sequence[Tool]) -> Replied:
     if reply.bad_call:
         return Replied(step=step, reply=reply, complaint=_BAD_CALL.format(reply.bad_call))
-    thought, actions = reply.text, reply.calls
+    thought = reply.text
+    actions = reply.calls
     if tools and not actions:
         # The turn goes back as text, since a server that left it so may not render calls either.
         thought, actions = split_calls(reply.text, tools, f"text_{step}")
@@ -53,11 +54,13 @@ def compose(thought: str, action: str, uses_tools: bool, id: str) -> Reply:
 def split_reply(text: str) -> tuple[str, str]:
     """The thought, and the last top-level fenced block."""
     lines = text.replace("\r\n", "\n").split("\n")
-    block, position = None, 0
+    block = None
+    position = 0
     while position < len(lines):
         opening = _FENCE.fullmatch(lines[position].lstrip())
         if opening and (end := _closing(lines, position + 1, opening[1])) is not None:
-            block, position = (position, end), end
+            block = (position, end)
+            position = end
         elif opening:
             # An unclosed block may be the command, so an earlier block must not run instead.
             return text, ""

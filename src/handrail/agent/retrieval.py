@@ -49,7 +49,8 @@ def rank(tree: Path, files: list[str], issue: str) -> list[str]:
 def retrieve(tree: Path, files: list[str], issue: str, tokens: int) -> dict[str, str]:
     """The README and the best files that fit, each as the prompt shows it."""
     readmes = [name for name in files if re.fullmatch(r"(?i)readme(\.\w+)?", name)]
-    shown, room = {}, tokens * CHARACTERS_A_TOKEN
+    shown = {}
+    room = tokens * CHARACTERS_A_TOKEN
     for name in [*readmes[:1], *rank(tree, files, issue)[:MOST_FILES]]:
         lines = enumerate(_read(tree, name).removesuffix("\n").split("\n"), 1)
         text = "\n".join(
@@ -64,7 +65,8 @@ def retrieve(tree: Path, files: list[str], issue: str, tokens: int) -> dict[str,
 def interpret(reply: Reply, step: int) -> Replied:
     """Turn the reply into an action that applies its diff, if it has one, and ends the run."""
     diff = "".join(each.removesuffix("\n") + "\n" for each in _DIFF.findall(reply.text))
-    end, action = f"END_{secrets.token_hex(4)}", "submit"
+    end = f"END_{secrets.token_hex(4)}"
+    action = "submit"
     if diff and not reply.cut_off and "\0" not in diff:
         # As lenient as SWE-bench's harness, which is given the diff as it was written.
         patch = "patch --batch --forward --fuzz=5 --no-backup-if-mismatch -p1"

@@ -64,13 +64,12 @@ def shortlist(candidates: Sequence[Candidate]) -> tuple[list[Candidate], str]:
         (lambda result: bool(result.verified_after), "passes --verify"),
         (lambda result: result.stop_reason == StopReason.SUBMITTED, "was submitted"),
     ]
-    left, reason = list(candidates), ""
+    left = list(candidates)
+    reason = ""
     for is_good, quality in filters:
         if 0 < len(good := [each for each in left if is_good(each.result)]) < len(left):
-            left, reason = (
-                good,
-                f"Of those left, it alone {quality}." if reason else f"It alone {quality}.",
-            )
+            left = good
+            reason = f"Of those left, it alone {quality}." if reason else f"It alone {quality}."
     return left, reason
 
 
@@ -86,10 +85,8 @@ def choose(candidates: Sequence[Candidate], review: Review) -> tuple[Candidate, 
         is_same = challenger.result.patch == best.result.patch
         if not is_same and (answer := review(best, challenger)):
             loser = challenger if answer[0] is best else best
-            best, reason = (
-                answer[0],
-                f"The review preferred it to attempt {loser.number}: {answer[1]}",
-            )
+            best = answer[0]
+            reason = f"The review preferred it to attempt {loser.number}: {answer[1]}"
     return best, reason.removesuffix(": ")
 
 

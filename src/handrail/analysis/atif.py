@@ -87,7 +87,8 @@ def _step(entry: Message | Turn, number: int) -> Json:
         if entry.role == "assistant":  # of a demonstration, which this run's model did not write
             return {"source": "user", "message": entry.text, "is_copied_context": True}
         return {"source": "system" if entry.role == "system" else "user", "message": entry.text}
-    reply, refused = entry.reply, entry.complaint is not None
+    reply = entry.reply
+    refused = entry.complaint is not None
     calls = reply.calls if refused else [action.call for action in entry.actions]
     ids = [call.id or f"step_{number}_{index}" for index, call in enumerate(calls)]
     results = [

@@ -65,7 +65,8 @@ def categorise(
 ) -> Failure:
     """Why an unresolved run failed. The first rule that holds decides."""
     last = (len(operations),) if operations else ()
-    stop, wanted = stop_reason or "", modified(gold)
+    stop = stop_reason or ""
+    wanted = modified(gold)
     at_limit = any(word in stop for word in _LIMITS)
     if not stop:
         return Failure("cut_short", "The record ends before the run stopped.", last)

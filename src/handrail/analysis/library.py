@@ -78,7 +78,8 @@ class Library:
 
     def refresh(self, progress: Callable[[int], None] = lambda count: None) -> bool:
         """Read what is new or has changed. Returns whether anything has."""
-        self._folders, self._unlisted = {}, []
+        self._folders = {}
+        self._unlisted = []
         seen: dict[Path, _Loaded] = {}
         for file in self._files():
             seen[file] = self._load(file)
@@ -87,12 +88,14 @@ class Library:
         changed = runs.keys() != self.runs.keys() or any(
             r is not self.runs[i] for i, r in runs.items()
         )
-        self._seen, self.runs = seen, runs
+        self._seen = seen
+        self.runs = runs
         return changed
 
     def transcript(self, run: Summary) -> Transcript:
         transcript = read_transcript(Path(run.path))
-        transcript.task_id, transcript.resolved = run.task, run.resolved
+        transcript.task_id = run.task
+        transcript.resolved = run.resolved
         return transcript
 
     def is_tampered(self, run: Summary) -> bool:
@@ -131,7 +134,8 @@ class Library:
 
         visited = set()
         for name, folders, files in os.walk(top, onerror=unlisted, followlinks=True):
-            folder, real = Path(name), os.path.realpath(name)
+            folder = Path(name)
+            real = os.path.realpath(name)
             # Harbor keeps an agent's own logs beside the same run in ATIF.
             in_trial = folder.name == "agent" and "trajectory.json" in files
             if real in visited or in_trial or LOG_NAME in files:
@@ -143,7 +147,8 @@ class Library:
             yield from filter(_is_run, paths)
 
     def _load(self, file: Path) -> _Loaded:
-        earlier, stamp = self._seen.get(file), _stamp(file)
+        earlier = self._seen.get(file)
+        stamp = _stamp(file)
         if earlier and earlier.stamp == stamp:
             run = earlier.run
             if not run or (

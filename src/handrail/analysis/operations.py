@@ -118,9 +118,11 @@ class _Classifier:
         return replace(operation, outcome=report.outcome, mend=report.mend)
 
     def _operation(self, invocation: Invocation, action: Action, text: str) -> Operation:
-        name, arguments = _short(posixpath.basename(invocation.name)), invocation.arguments
+        name = _short(posixpath.basename(invocation.name))
+        arguments = invocation.arguments
         if name in _MULTI_TOOLS and arguments:
-            name, arguments = _short(arguments[0]), arguments[1:2]
+            name = _short(arguments[0])
+            arguments = arguments[1:2]
         elif name == "git" and arguments:
             name = f"git-{_short(arguments[0])}"
         name = re.sub(r"^python[\d.]+$", "python", name)
@@ -170,7 +172,8 @@ class _Classifier:
 
 def _invocations(action: Action) -> tuple[str, Sequence[Invocation]]:
     """A tool call is read as the command that would do the same."""
-    name, arguments = action.call.name.lower(), arguments_of(action.call) or {}
+    name = action.call.name.lower()
+    arguments = arguments_of(action.call) or {}
     if _SHELLS.search(name):
         command = next((arguments[k] for k in _COMMAND_KEYS if k in arguments), "")
         text = str(command[-1] if isinstance(command, list) and command else command)

@@ -32,7 +32,8 @@ def modified(patch: Patch) -> list[str]:
 def is_near(patch: Patch, gold: Patch) -> bool:
     """Whether a change is close to one of the gold patch, or in the same function."""
     for path in patch.keys() & gold.keys():
-        ours, theirs = patch[path], gold[path]
+        ours = patch[path]
+        theirs = gold[path]
         if any(not heading.startswith("class ") for heading in ours.headings & theirs.headings):
             return True
         reach = range(-_NEAR_LINES, _NEAR_LINES + 1)

@@ -19,7 +19,8 @@ from handrail.analysis.transcript import Transcript
 from handrail.secrets.excerpts import excerpt
 
 # These stand in place of a stop reason.
-RUNNING, _UNFINISHED = "running", "unfinished"
+RUNNING = "running"
+_UNFINISHED = "unfinished"
 _PHASES = {"reproduce": "reproduce", "search": "localise", "view": "localise", "edit": "edit"}
 _ROW_KEYS = (
     "name group path task agent model preset resolved stop steps cost tokens edits warnings".split()
@@ -104,7 +105,8 @@ def summarise(
     run: Transcript, gold: str | None, id: str, path: str, name: str, group: str
 ) -> Summary:
     operations = [operations_of(step) for step in read_effects(run)]
-    patch, wanted = None if run.patch is None else read_patch(run.patch), read_patch(gold)
+    patch = None if run.patch is None else read_patch(run.patch)
+    wanted = read_patch(gold)
     main = [main_operation(step) for step in operations]
     every = [(number, op) for number, step in enumerate(operations, 1) for op in step]
     spent, is_estimate = _spending(run)
@@ -176,7 +178,8 @@ def _phases(operations: Sequence[Operation]) -> list[str]:
 
 
 def _streaks(operations: Sequence[Operation]) -> list[tuple[int, bool]]:
-    streaks, length = [], 0
+    streaks = []
+    length = 0
     for op in operations:
         if op.outcome == "rejected":
             length += 1
@@ -191,7 +194,8 @@ def _streaks(operations: Sequence[Operation]) -> list[tuple[int, bool]]:
 def _localise(
     operations: Sequence[Sequence[Operation]], patch: Patch, gold: Patch
 ) -> Localisation | None:
-    wanted, ours = modified(gold), modified(patch)
+    wanted = modified(gold)
+    ours = modified(patch)
     if not wanted:
         return None
     common = len(set(wanted) & set(ours))

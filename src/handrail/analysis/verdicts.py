@@ -41,7 +41,8 @@ class Verdicts:
 
 def folders_up_to_batch(log: Path, task: str | None) -> Iterator[Path]:
     """The folders from a run's own up to its batch's, which is the last."""
-    own, trial = folder_name(task or ""), trial_folder(log)
+    own = folder_name(task or "")
+    trial = trial_folder(log)
     for folder in log.parents:
         yield folder
         is_run = log == folder / LOG_NAME or (trial and folder.is_relative_to(trial))
@@ -102,7 +103,10 @@ def _from_lines(file: Path) -> Verdicts | None:
     """`handrail eval` appends a line for each result, so a task's last line counts."""
     data = read_bytes(file)
     lines = data.decode(json.detect_encoding(data), "replace").split("\n")
-    statuses, tampering, unread, problem = {}, {}, [], None
+    statuses = {}
+    tampering = {}
+    unread = []
+    problem = None
     for number, line in enumerate(lines, 1):
         try:
             row = json.loads(line) if line.strip() else None

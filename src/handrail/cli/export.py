@@ -125,7 +125,8 @@ def _write_documents(library: "Library", runs: Sequence["Summary"], out: Path) -
 
 
 def _file_names(runs: Sequence["Summary"]) -> Iterator[str]:
-    several_groups, taken = len({run.group for run in runs}) > 1, set()
+    several_groups = len({run.group for run in runs}) > 1
+    taken = set()
     for run in runs:
         parts = [*(run.group.split("/") if several_groups else []), run.name]
         # The names come from the runs, and must not lead out of the folder.

@@ -14,6 +14,7 @@ from handrail.config.settings import Settings
 from handrail.messages import Delta, ToolCall
 from handrail.models.meter import SharedBudget
 from handrail.printable import visible
+from handrail.repository.locating import existing_folder
 from handrail.runs.events import Event
 from handrail.runs.result import Result
 from handrail.runs.state import RunState
@@ -140,7 +141,7 @@ class Listener:
         raise KeyboardInterrupt
 
     def default_repo(self) -> Path:
-        return Path.cwd().resolve()
+        return existing_folder(".")
 
     def confirm_sandbox(self, settings: Settings) -> Settings:
         """Where there is no sandbox, a user may choose to go without."""

@@ -105,7 +105,8 @@ class Batch:
             if not tasks:
                 continue
             (folder := checks / key).mkdir(parents=True, exist_ok=True)
-            results, settings = ResultsFile(folder / "results.jsonl"), entries[0].settings
+            results = ResultsFile(folder / "results.jsonl")
+            settings = entries[0].settings
             jobs = (Job(task, settings, check="both" if in_full else "empty") for task in tasks)
             names = entries[0].series.config.folder_names
             self._work(
@@ -155,7 +156,9 @@ class Batch:
     def _collect(
         self, done: "queue.SimpleQueue[tuple[_Work, TaskResult] | None]", threads: int
     ) -> None:
-        control, errors, deadline = self._control, 0, float("inf")
+        control = self._control
+        errors = 0
+        deadline = float("inf")
         while threads and time.monotonic() < deadline:
             if control.interrupted:
                 self._runner.pass_on_interrupt()

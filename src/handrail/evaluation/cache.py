@@ -20,7 +20,8 @@ def cached(name: str, key: object, build: Callable[[Path], object]) -> Path:
     """The folder that `build` fills. It is built where it stays, as a virtualenv must be."""
     home = platformdirs.user_cache_path("handrail").resolve()
     entry = home / "environments" / f"{folder_name(name)[:80]}-{digest(key)}"
-    folder, ready = entry / "content", entry / "ready"
+    folder = entry / "content"
+    ready = entry / "ready"
     try:
         home.mkdir(parents=True, exist_ok=True)
         if home.stat().st_mode & 0o077:  # it holds copies of private repositories

@@ -97,7 +97,8 @@ def _is_repeat(a: SeriesConfig, b: SeriesConfig) -> bool:
 
 
 def _figures(arm: _Arm) -> dict[str, Any]:
-    scores, graded = list(arm.scores(*_SOUND).values()), arm.scores(*_GRADED).values()
+    scores = list(arm.scores(*_SOUND).values())
+    graded = arm.scores(*_GRADED).values()
     tries = arm.attempts() if arm.best_of > 1 else scores
     counts: Counter[str] = Counter()
     runs = []
@@ -105,7 +106,8 @@ def _figures(arm: _Arm) -> dict[str, Any]:
         for name, group in series.groups().items():
             counts[name] += len(group)
             runs += group if name in _GRADED else []
-    costs, tokens = [each.cost for each in runs], [each.tokens for each in runs if each.tokens]
+    costs = [each.cost for each in runs]
+    tokens = [each.tokens for each in runs if each.tokens]
     known = [cost for cost in costs if cost is not None]
     total = sum(known) if costs and len(known) == len(costs) else None
     rate = fmean(map(fmean, scores)) if scores else None
@@ -139,7 +141,8 @@ def _figures(arm: _Arm) -> dict[str, Any]:
 
 
 def _pair(base: _Arm, arm: _Arm) -> dict[str, Any]:
-    theirs, ours = base.scores(*_GRADED), arm.scores(*_GRADED)
+    theirs = base.scores(*_GRADED)
+    ours = arm.scores(*_GRADED)
     gains = [
         Fraction(sum(ours[id]), len(ours[id])) - Fraction(sum(theirs[id]), len(theirs[id]))
         for id in sorted(theirs.keys() & ours.keys())

@@ -42,7 +42,8 @@ def _counted_fields(model: BaseModel) -> dict[str, Any]:
 
 def _code_version() -> str:
     """The release and a digest of its code, since many commits share one release number."""
-    package, code = Path(__file__).parent.parent, hashlib.sha256()
+    package = Path(__file__).parent.parent
+    code = hashlib.sha256()
     for file in sorted(package.rglob("[!.]*")):
         if file.suffix in (".py", ".sh", ".toml"):
             code.update(f"{file.relative_to(package)}\0".encode() + file.read_bytes())

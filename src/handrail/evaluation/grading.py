@@ -34,7 +34,8 @@ def grade(
     Raises SandboxError where there can be no verdict for a reason that is not the patch, and
     KeyboardInterrupt once `interrupt` is set.
     """
-    setup, data = prepare(task, settings), patching.as_file(patch)
+    setup = prepare(task, settings)
+    data = patching.as_file(patch)
     tests = task.tests(setup.settings.sandbox)
     text = data.decode("utf-8", "surrogateescape")
     sign = tampering.evident(text, f"{task.gold or ''}\n{task.hidden_patch}", setup.repo)

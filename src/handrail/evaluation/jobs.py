@@ -45,7 +45,8 @@ def patch_digest(patch: bytes) -> str:
 
 def within_cost_limit(job: Job, folder: Path, control: Control) -> Job:
     """The job, with its cost limit lowered by what was paid for steps that its run has lost."""
-    limit, spent = job.settings.limits.cost, control.spent_on(folder)
+    limit = job.settings.limits.cost
+    spent = control.spent_on(folder)
     if not limit or not spent:
         return job
     run = paid_run(folder)
@@ -137,7 +138,8 @@ def _grade_attempts(job: Job, folder: Path, listener: Listener, result: TaskResu
     """Only after the choice, so that the hidden tests play no part in it."""
     if job.patch is not None or job.settings.agent.best_of == 1:
         return result
-    verdicts, resolved = {"": False, result.patch: result.status == "resolved"}, []
+    verdicts = {"": False, result.patch: result.status == "resolved"}
+    resolved = []
     for number in range(1, job.settings.agent.best_of + 1):
         patch = RunFolder(folder).attempt(number).patch_file.read_bytes()
         if (digest := patch_digest(patch)) not in verdicts:
@@ -148,7 +150,8 @@ def _grade_attempts(job: Job, folder: Path, listener: Listener, result: TaskResu
 
 
 def _check(job: Job, folder: Path, listener: Listener) -> TaskResult:
-    task, notes = job.task, []
+    task = job.task
+    notes = []
     for name, patch in (("empty", ""), ("gold", task.gold)):
         if patch is None or (name == "gold" and job.check == "empty"):
             continue

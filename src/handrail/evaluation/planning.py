@@ -48,7 +48,8 @@ def grid(
 
 def _with_model(settings: Settings, here: bool) -> Settings:
     # The user's own default must not make a batch wait for answers.
-    settings, name = settings.override({"agent.interactive": False}), settings.model.name or ""
+    settings = settings.override({"agent.interactive": False})
+    name = settings.model.name or ""
     if name == Human.name or settings.agent.confirm:
         raise InputError("a batch runs unattended: it takes neither the model human nor confirm")
     if name.startswith(REPLAY):
@@ -65,11 +66,13 @@ def _with_model(settings: Settings, here: bool) -> Settings:
 
 def check_limits(settings: Settings, budget: float | None) -> list[str]:
     """Refuses a budget that nothing would count against. Returns warnings."""
-    model, limits = settings.model, settings.limits
+    model = settings.model
+    limits = settings.limits
     name = model.name or ""
     if model.prices or name.startswith(REPLAY):
         return []
-    bare_name, url = name.partition("/")[2], server_url(name, model)
+    bare_name = name.partition("/")[2]
+    url = server_url(name, model)
     if (entry := look_up(bare_name, url)) and entry.prices():
         return []
     if not is_self_hosted(bare_name, url):
@@ -87,7 +90,8 @@ def check_limits(settings: Settings, budget: float | None) -> list[str]:
 def check_runnable(tasks: Sequence[Task], settings: Settings) -> list[str]:
     """Refuses settings or a sandbox that cannot work here. Returns warnings."""
     launch.check_settings(settings)
-    kinds, warnings = {}, []
+    kinds = {}
+    warnings = []
     for task in tasks:
         sandbox = task.sandbox(settings.sandbox)
         kinds[sandbox.kind.partition(":")[0]] = sandbox
@@ -134,7 +138,8 @@ def model_entries(
             f"{out} holds one repeat of one configuration; give the others another --out, and "
             "name both folders to handrail compare"
         )
-    marks, entries = {task.id: task.fingerprint for task in tasks}, []
+    marks = {task.id: task.fingerprint for task in tasks}
+    entries = []
     for name, settings in configs.items():
         first = out if at_top else out / folder_name(name) / "1"
         if first in earlier and (begun := Series.read(first)).has_work:

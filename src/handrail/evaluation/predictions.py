@@ -30,8 +30,11 @@ def read_predictions(source: str, tasks: Sequence[Task]) -> tuple[str, dict[str,
         if not (gold := {task.id: _encoded(task.gold) for task in tasks if task.gold is not None}):
             raise InputError("no task has a gold patch")
         return source, gold
-    file, name, size = Path(source).expanduser(), "", 0
-    ids, patches = {task.id for task in tasks}, dict[str, bytes]()
+    file = Path(source).expanduser()
+    name = ""
+    size = 0
+    ids = {task.id for task in tasks}
+    patches = dict[str, bytes]()
     for number, record in enumerate(read_records(file), 1):
         try:
             prediction = _prediction(record)
@@ -40,7 +43,8 @@ def read_predictions(source: str, tasks: Sequence[Task]) -> tuple[str, dict[str,
             patch = _encoded(prediction.model_patch)
         except (InputError, UnicodeEncodeError) as error:
             raise InputError(f"record {number} of {file}: {error}") from None
-        patches[id], name = patch if id in ids else b"", prediction.model_name_or_path
+        patches[id] = patch if id in ids else b""
+        name = prediction.model_name_or_path
         if (size := size + len(patches[id])) > _MOST_BYTES:
             raise InputError(f"the patches in {file} are over 500 MB; grade them in parts")
     if not ids & patches.keys():

@@ -83,7 +83,8 @@ def from_release(recipe: Recipe, venv: Path) -> Path:
 
     def build(folder: Path) -> None:
         with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
-            wanted, downloads = Path(temporary, "wanted.txt"), Path(temporary, "downloads")
+            wanted = Path(temporary, "wanted.txt")
+            downloads = Path(temporary, "downloads")
             pin = f" --hash=sha256:{recipe.sdist_sha256}" if recipe.sdist_sha256 else ""
             wanted.write_text(requirement + pin)
             options = ("--no-deps", f"--no-binary={recipe.package}", "-r", wanted, "-d", downloads)

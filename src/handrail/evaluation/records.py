@@ -34,12 +34,15 @@ def read_records(file: Path) -> Iterator[dict[str, Any]]:
 
 def _json(file: Path) -> Iterator[Any]:
     """Holds little more than one value at a time, so that JSONL is streamed."""
-    decoder, text, position = json.JSONDecoder(), "", 0
+    decoder = json.JSONDecoder()
+    text = ""
+    position = 0
     lines = total = 0  # of what has been dropped from `text`, and of what has been read
     try:
         with file.open("rb") as data:
             encoding = json.detect_encoding(data.peek(4)[:4])
-            stream, is_over = io.TextIOWrapper(data, encoding, newline=""), False
+            stream = io.TextIOWrapper(data, encoding, newline="")
+            is_over = False
             while True:
                 try:
                     while start := _VISIBLE.search(text, position):
@@ -52,7 +55,9 @@ def _json(file: Path) -> Iterator[Any]:
                     return
                 lines += text.count("\n", 0, position)
                 more = stream.read(max(_CHUNK, len(text) - position))
-                text, position, is_over = text[position:] + more, 0, not more
+                text = text[position:] + more
+                position = 0
+                is_over = not more
                 if (total := total + len(more)) > _MOST_BYTES:
                     raise InputError(f"{file} is over 2 GB, the limit for records")
     except UnicodeError:

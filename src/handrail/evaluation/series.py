@@ -45,7 +45,8 @@ class SeriesConfig:
     @cached_property
     def folder_names(self) -> dict[str, str]:
         """By task. Tasks are only ever added at the end, so each keeps its name."""
-        names, taken = {}, set()
+        names = {}
+        taken = set()
         for id in self.tasks:
             plain = folder_name(id)
             names[id] = distinct_name(id) if plain.lower() in taken else plain
@@ -67,7 +68,8 @@ class SeriesConfig:
         """
         if wanted.preset != self.settings.get("preset"):
             return wanted
-        stored, before = flatten(self.settings), self.flat_settings
+        stored = flatten(self.settings)
+        before = self.flat_settings
         restored = {
             key: before[key]
             for key in flatten(wanted.model_dump()).keys() & before.keys()
@@ -90,9 +92,12 @@ def _without_secrets(settings: dict[str, Any]) -> dict[str, Any]:
 
 def differences(old: SeriesConfig, new: SeriesConfig) -> list[str]:
     """A line for each setting that differs."""
-    before, after, lines = old.flat_settings, new.flat_settings, []
+    before = old.flat_settings
+    after = new.flat_settings
+    lines = []
     for key in before | after:
-        a, b = before.get(key), after.get(key)
+        a = before.get(key)
+        b = after.get(key)
         if a == b:
             continue
         if key.startswith("prompts."):
@@ -126,7 +131,8 @@ class Series:
 
     def continued(self, wanted: SeriesConfig) -> Self:
         """This series, with any new tasks added. Any other change is refused."""
-        stored, changes = self.config, differences(self.config, wanted)
+        stored = self.config
+        changes = differences(self.config, wanted)
         if stored.dataset != wanted.dataset:
             changes.append(f"data set: {stored.dataset} -> {wanted.dataset}")
         edited = [id for id, mark in wanted.tasks.items() if stored.tasks.get(id, mark) != mark]
@@ -156,8 +162,10 @@ class Series:
     def reconcile_spending(self) -> None:
         """Charges what only the runs have recorded, as after a kill or in an older batch."""
         for id in self.config.tasks:
-            folder, result = self.run_folder(id), self.results.latest.get(id)
-            cost, estimated = (result and result.cost) or 0, False
+            folder = self.run_folder(id)
+            result = self.results.latest.get(id)
+            cost = (result and result.cost) or 0
+            estimated = False
             if not (result and result.is_final) and (run := paid_run(folder)):
                 spent = run.spent()
                 cost = max(cost, spent.known_cost)
@@ -189,7 +197,8 @@ class Series:
 
     def provenance(self) -> dict[str, Any]:
         """What produced the results. A batch may have gone on under another release or model."""
-        config, graded = self.config, [e for e in self.results.latest.values() if e.is_graded]
+        config = self.config
+        graded = [e for e in self.results.latest.values() if e.is_graded]
         return {
             "handrail_versions": sorted({each.version or "unknown" for each in graded}),
             "served_models": sorted({name for each in graded for name in each.served_models}),
@@ -203,7 +212,8 @@ class Series:
         groups = self.groups()
         graded = groups["resolved"] + groups["unresolved"]
         costs = [each.cost for each in graded if each.cost is not None]
-        resolved, sound = len(groups["resolved"]), len(self.config.tasks) - len(groups["broken"])
+        resolved = len(groups["resolved"])
+        sound = len(self.config.tasks) - len(groups["broken"])
         report = {
             "format": FORMAT,
             "name": self.config.name,

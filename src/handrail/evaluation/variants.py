@@ -28,7 +28,8 @@ _DIALECT_COMMANDS = ("str_replace_editor", "str_replace_based_edit_tool", "apply
 
 def features() -> dict[str, dict[str, object]]:
     """What `default` has beyond `paper`, each with the settings that switch it off."""
-    default, paper = load_settings("default"), load_settings("paper")
+    default = load_settings("default")
+    paper = load_settings("paper")
     found = dict(_CHOICES)
     for section in ("interface", "agent"):
         for key, value in getattr(default, section):

@@ -35,7 +35,8 @@ class Address:
 
     def is_remote(self, url: str) -> bool:
         """Whether a git remote, by https or ssh, is this project."""
-        host, project = re.escape(urlsplit(self.site).hostname or ""), re.escape(self.project)
+        host = re.escape(urlsplit(self.site).hostname or "")
+        project = re.escape(self.project)
         pattern = rf"(\w+://)?([^/]*@)?{host}(:\d+)?[:/]{project}(\.git)?/?"
         return bool(re.fullmatch(pattern, url, re.IGNORECASE))
 
@@ -60,7 +61,8 @@ def parse_address(text: str) -> Address | None:
     host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
     scheme = parts.scheme
     if host.removeprefix("www.") in ("github.com", "gitlab.com"):
-        scheme, host = "https", host.removeprefix("www.")
+        scheme = "https"
+        host = host.removeprefix("www.")
     is_gitlab = bool(gitlab) or host == "gitlab.com"
     return Address(is_gitlab, f"{scheme}://{host}{port}", found[1], int(found[2]))
 

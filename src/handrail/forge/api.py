@@ -85,7 +85,8 @@ class Api:
             else:
                 if response.is_success:
                     return response
-                error, wait = self._refusal(response), _rate_limit(response)
+                error = self._refusal(response)
+                wait = _rate_limit(response)
             if wait is None and isinstance(error, Unavailable) and method != "POST":
                 wait = attempt
             if wait is None or wait > _LONGEST_WAIT or attempt == ATTEMPTS:
@@ -149,7 +150,9 @@ class Api:
         response.stream = httpx2.ByteStream(b"")
 
     def _refusal(self, response: httpx2.Response) -> Exception:
-        host, status, advice = self._address.host, response.status_code, token_advice(self._address)
+        host = self._address.host
+        status = response.status_code
+        advice = token_advice(self._address)
         if (wait := _rate_limit(response)) is not None:
             more = "" if self._token else f"; a token raises the limit: {advice}"
             return ProviderError(f"{host}'s rate limit is spent for {wait / 60:.0f} minutes{more}")

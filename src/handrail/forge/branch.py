@@ -10,7 +10,8 @@ from handrail.forge.services import Forge
 from handrail.repository.git import GitError, git, line, private_env
 from handrail.runs import events
 
-_NAME, _EMAIL = "Handrail", "handrail@localhost"
+_NAME = "Handrail"
+_EMAIL = "handrail@localhost"
 
 
 class Branch:
@@ -20,7 +21,9 @@ class Branch:
         forks = [e for e in log if isinstance(e, events.Resumed) and e.forked_from]
         began = (forks[-1] if forks else log[0]).time
         self.name = forge.branch_prefix + hashlib.sha256(repr(began).encode()).hexdigest()[:7]
-        self._forge, self._clone, self._ref = forge, clone, f"refs/heads/{self.name}"
+        self._forge = forge
+        self._clone = clone
+        self._ref = f"refs/heads/{self.name}"
         identity = {"NAME": _NAME, "EMAIL": _EMAIL, "DATE": f"{int(began)} +0000"}
         self._env = private_env(clone / ".git", clone) | {
             f"GIT_{role}_{key}": value

@@ -25,7 +25,8 @@ def without_hidden(markdown: str) -> str:
 def _shown(token: Token, targets: set[str | int | float | None]) -> str | None:
     """What is left of a block, or None if it hides nothing."""
     if token.type == "definition":
-        label, url = token.meta["label"], token.meta["url"]
+        label = token.meta["label"]
+        url = token.meta["url"]
         if label.startswith("^"):  # a footnote
             return None
         return f"[{label}]: {url}" if url in targets and url != "#" else ""

@@ -65,8 +65,10 @@ def _text_file(forge: Forge, url: str) -> str | None:
     data = forge.api.download(url, _MOST_FILE_BYTES)
     if data is None or b"\0" in data:
         return None
-    text, half = data.decode("utf-8-sig", "replace"), _MOST_FILE_CHARACTERS // 2
+    text = data.decode("utf-8-sig", "replace")
+    half = _MOST_FILE_CHARACTERS // 2
     if (extra := len(text) - _MOST_FILE_CHARACTERS) <= 0:
         return text
-    start, end = excerpt(text, 0, half), excerpt(text, len(text) - half, len(text))
+    start = excerpt(text, 0, half)
+    end = excerpt(text, len(text) - half, len(text))
     return f"{start}\n[{extra:,} characters are left out]\n{end}"

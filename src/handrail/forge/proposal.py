@@ -32,7 +32,9 @@ _MOST_TITLE_CHARACTERS = 200
 
 def propose(forge: Forge, result: Result, log: list[Event], base: Base, settings: Settings) -> str:
     """Returns the draft's URL. The check is run first, unless the run has checked these files."""
-    address, repo, state = forge.address, Path(result.repo), RunState(log)
+    address = forge.address
+    repo = Path(result.repo)
+    state = RunState(log)
     needs_check = bool(settings.agent.verify) and not _was_checked(result, state, settings)
     variables = {**settings.sandbox.env, "FORGE_TOKEN": forge.token or ""}
     redact = Redactor(settings.model.api_key_env, variables)
@@ -43,7 +45,8 @@ def propose(forge: Forge, result: Result, log: list[Event], base: Base, settings
         source = clone / base.prefix if state.started.base or not repo.is_dir() else repo
         store = RunFolder(result.run).store
         updates = read_patch(result.patch, source, store)
-        branch, start = Branch(forge, log, clone), base
+        branch = Branch(forge, log, clone)
+        start = base
         if branch.own and not state.started.base:
             # The base may have moved on. Once the user has taken a patch, the next holds only more.
             is_addition = any(each.is_in_checkout for each in state.rounds)
@@ -75,7 +78,8 @@ def propose(forge: Forge, result: Result, log: list[Event], base: Base, settings
 
 def _summaries(log: list[Event]) -> str:
     """A draft holds the work of every round, so it has the summary of each."""
-    state, found = RunState(), []
+    state = RunState()
+    found = []
     for event in log:
         state.apply(event)
         if state.stopped and state.stopped.reason == StopReason.SUBMITTED and state.summary:

@@ -149,7 +149,8 @@ def _is_marked(comment: dict[str, Any]) -> bool:
 
 class GitHub(Forge):
     git_user = "x-access-token"
-    _url_field, _edit_method = "html_url", "PATCH"
+    _url_field = "html_url"
+    _edit_method = "PATCH"
 
     def _api_url(self) -> str:
         address = self.address
@@ -164,7 +165,8 @@ class GitHub(Forge):
     def issue(self) -> tuple[str, Post]:
         if "pull_request" in self._issue:
             raise InputError(f"{self.address.url} is a pull request, not an issue")
-        issue, then = self._issue, self._approved
+        issue = self._issue
+        then = self._approved
         # Where it is unchanged, the API's copy is better: only it has working links to images.
         if then and any(then.get(key) != issue.get(key) for key in ("title", "body")):
             self.note("The issue was edited after it set off the workflow. The edit is left out.")
@@ -204,7 +206,8 @@ class GitHub(Forge):
 
     def _open_requests(self) -> Iterator[Draft]:
         for each in self.api.pages("/pulls?state=open"):
-            head, base = each["head"], each["base"]
+            head = each["head"]
+            base = each["base"]
             if (head["repo"] or {}).get("id") == base["repo"]["id"]:
                 yield Draft(each["number"], each["html_url"], head["ref"], base["ref"])
 
@@ -234,7 +237,8 @@ class GitHub(Forge):
 
 class GitLab(Forge):
     git_user = "oauth2"
-    _url_field, _edit_method = "web_url", "PUT"
+    _url_field = "web_url"
+    _edit_method = "PUT"
 
     def _api_url(self) -> str:
         return f"{self.address.site}/api/v4/projects/{quote(self.address.project, safe='')}"

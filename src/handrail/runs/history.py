@@ -58,7 +58,8 @@ class History:
         for number in event.remove:
             del self.messages[number]
         if event.settled > self.settled:
-            self._settled_before, self.settled = self.settled, event.settled
+            self._settled_before = self.settled
+            self.settled = event.settled
         if event.drop_reasoning:
             for number, message in self.messages.items():
                 if message.native:

@@ -10,7 +10,8 @@ from handrail.secrets.redaction import MARK, JsonRedactor, Redactor
 
 
 def to_log(settings: Settings, redact: Redactor) -> dict[str, Any]:
-    stored, redact_all = settings.model_dump(mode="json"), JsonRedactor(redact)
+    stored = settings.model_dump(mode="json")
+    redact_all = JsonRedactor(redact)
     for section in ("model", "sandbox", "agent"):
         stored[section] = redact_all(stored[section])
     # A short password is recognised only beside its name.

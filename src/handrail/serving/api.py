@@ -91,9 +91,8 @@ def start(
                 assert folder
                 text, linked = _read_issue(issue, folder, listener)
             shown = tuple(dict.fromkeys([*map(read_image, images), *linked]))
-            here = Path.cwd().resolve()
-            if text.strip() and not repo and folder in here.parents:
-                text += f"\n\n(The user asked for this from the folder {here.relative_to(folder)}.)"
+            if text.strip() and not repo:
+                text += _where_asked(folder)
             if run_folder:
                 catalogue.remember(run_folder)
             with contextlib.ExitStack() as stack:
@@ -246,6 +245,13 @@ def _publishing(
     )
     with publisher.announcing():
         yield publisher
+
+
+def _where_asked(repo: Path) -> str:
+    here = Path.cwd().resolve()
+    if repo not in here.parents:
+        return ""
+    return f"\n\n(The user asked for this from the folder {here.relative_to(repo)}.)"
 
 
 def _read_issue(issue: PathLike, repo: Path, listener: Listener) -> tuple[str, tuple[Image, ...]]:

@@ -50,7 +50,8 @@ class _Daemon(socketserver.ThreadingUnixStreamServer):
             choices = {name: order[name] for name in ("split", "recipes", "harness")}
             tasks = load_tasks(order["dataset"], **choices)
             [task] = select_tasks(tasks, [order["task"]], None, None, None)
-            self.task, setup = task, prepare(task, settings)
+            self.task = task
+            setup = prepare(task, settings)
             self.episode = open_episode(
                 "session", setup.repo, setup.settings, "copy", out, (), task.id, task.issue
             )
@@ -79,7 +80,8 @@ class _Daemon(socketserver.ThreadingUnixStreamServer):
         return time.monotonic() - self.last_used
 
     def answer(self, request: dict[str, Any], cancel: threading.Event) -> dict[str, Any]:
-        episode, computer = self.episode, self.episode.computer
+        episode = self.episode
+        computer = self.episode.computer
         if self.ending:
             raise no_session(self.id)
         match request["do"]:

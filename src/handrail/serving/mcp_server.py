@@ -59,7 +59,8 @@ class _Service:
     ) -> types.CallToolResult:
         if not (tool := self._tools.get(call.name)):
             raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {call.name}")
-        arguments, cancel = call.arguments or {}, threading.Event()
+        arguments = call.arguments or {}
+        cancel = threading.Event()
         if missing := [
             name for name in tool.input_schema.get("required", ()) if name not in arguments
         ]:

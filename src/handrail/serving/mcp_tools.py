@@ -33,7 +33,8 @@ _OUTPUT = {
     "required": ["output", "exit_code"],
 }
 _ONLY_ADD = ("create",)
-_MOST_DIFF_CHARACTERS, _MOST_NAMED = 40_000, 50
+_MOST_DIFF_CHARACTERS = 40_000
+_MOST_NAMED = 50
 _NO_CHANGE = "Nothing has changed."
 
 
@@ -87,7 +88,8 @@ def _diff(episode: Episode) -> str:
 
 
 def _check(episode: Episode, cancel: threading.Event) -> str:
-    site, agent = episode.site, episode.settings.agent
+    site = episode.site
+    agent = episode.settings.agent
     with site.turn(cancel):
         if not site.diff():
             return _NO_CHANGE

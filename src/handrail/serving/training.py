@@ -86,7 +86,8 @@ class Environment:
             if grade(task, "", self._settings).resolved:
                 raise SandboxError(f"{task.id} is broken: the empty patch passes")
             self._unchecked.remove(task.id)
-        setup, run = prepare(task, self._settings), self._run_folder(task)
+        setup = prepare(task, self._settings)
+        run = self._run_folder(task)
         try:
             episode = open_episode(
                 "environment",
@@ -133,7 +134,9 @@ class Environment:
         self.close()
         verdict = grade(task, patch, self._settings, is_checked=True)
         step = Step(seen.text, verdict.reward, True)
-        step.truncated, step.patch, step.verdict = not seen.submitted, patch, verdict
+        step.truncated = not seen.submitted
+        step.patch = patch
+        step.verdict = verdict
         if self._out:
             save_verdict(result.run, task.id, verdict)
             step.run = result.run

@@ -65,7 +65,8 @@ def _parts(library: Library) -> Iterator[tuple[str, object]]:
     for run, row in zip(library.runs.values(), index["rows"], strict=True):
         with reading(Path(run.path)):
             transcript = library.transcript(run)
-            redact, gold = transcript.redactor(), library.gold.get(run.task or "")
+            redact = transcript.redactor()
+            gold = library.gold.get(run.task or "")
             yield f"run/{run.id}", redact(content.timeline(transcript, Path(run.path), gold))
         # Prompts are read only now. If they are damaged, the page says that it lacks them.
         with contextlib.suppress(InputError), reading(Path(run.path)):

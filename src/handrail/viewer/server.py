@@ -53,7 +53,8 @@ class Server(socketserver.ThreadingTCPServer):
             self._refreshing.release()
 
     def find(self, path: str) -> _Resource | None:
-        library, version = self._library, str(self._version)
+        library = self._library
+        version = str(self._version)
         runs = library.runs
         groups = {str(n): group for n, group in enumerate(["", *content.groups(library)])}
         match path.split("/"):

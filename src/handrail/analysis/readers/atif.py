@@ -28,7 +28,9 @@ _FENCED = re.compile(r"(?ms)^```\w*\n(.*?)\n```")
 
 
 def read_atif(data: dict[str, Any]) -> Transcript:
-    agent, totals, ours = data["agent"], data.get("final_metrics") or {}, _ours(data)
+    agent = data["agent"]
+    totals = data.get("final_metrics") or {}
+    ours = _ours(data)
     entries: list[Message | Turn] = []
     for step in data["steps"]:
         if step["source"] == "agent" and step.get("is_copied_context"):  # not this run's work
@@ -75,7 +77,9 @@ def _ours(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _turn(step: dict[str, Any]) -> Turn:
-    ours, metrics, text = _ours(step), step.get("metrics") or {}, text_of(step.get("message"))
+    ours = _ours(step)
+    metrics = step.get("metrics") or {}
+    text = text_of(step.get("message"))
     actions = [
         Action(
             call_of(

@@ -36,13 +36,15 @@ def read_mini(data: dict[str, Any]) -> Transcript:
     for item in data["messages"]:
         if item.get("role") == "exit":
             continue
-        message, extra = _message(item), item.get("extra") or {}
+        message = _message(item)
+        extra = item.get("extra") or {}
         waiting = next((a for a in turn.actions if a.output is None), None) if turn else None
         if message.role == "assistant":
             entries.append(turn := _turn(message, item, extra))
             starts.append(len(history))
         elif waiting:
-            waiting.output, waiting.exit_code = message.text, integer(extra.get("returncode"))
+            waiting.output = message.text
+            waiting.exit_code = integer(extra.get("returncode"))
             if waiting.exit_code is None and (found := _STATUS.search(message.text, 0, 200)):
                 waiting.exit_code = int(found[1] or found[2])
         elif turn and not turn.actions and turn.complaint is None:

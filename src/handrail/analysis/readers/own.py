@@ -43,14 +43,16 @@ def read_own(run: Path) -> Transcript:
             case events.Observed() if turn:
                 action = turn.actions[-len(state.pending)]
                 action.output = f"{event.text}\n{event.footer}" if event.footer else event.text
-                action.exit_code, action.warnings = event.exit_code, event.warnings
+                action.exit_code = event.exit_code
+                action.warnings = event.warnings
                 action.open_file = (state.computer or {}).get("open_file")
                 action.facts = event.facts or (Facts() if event.exit_code is None else None)
             case _ if note := _note(event):
                 notes.append(note)
         state.apply(event)
     for step, each in numbered:
-        each.tree, each.baseline = state.tree_at(step), state.baseline_at(step)
+        each.tree = state.tree_at(step)
+        each.baseline = state.baseline_at(step)
     has_stopped = any(isinstance(event, events.Stopped) for event in log)
     lacks_end = not has_stopped and folder.result_file.exists()
     model = state.settings.get("model", {})

@@ -20,7 +20,8 @@ from handrail.messages import Message, Reply, Usage
 
 
 def read_swe_agent(data: dict[str, Any]) -> Transcript:
-    steps, info = data["trajectory"], data.get("info") or {}
+    steps = data["trajectory"]
+    info = data.get("info") or {}
     history = data.get("history") or []
     messages = [chat_message(each) for each in history]
     replies = [
@@ -29,7 +30,8 @@ def read_swe_agent(data: dict[str, Any]) -> Transcript:
         if each["role"] == "assistant" and not each.get("is_demo")
     ]
     opening = messages[: replies[0]] if replies else messages
-    turns, open_file = [], None
+    turns = []
+    open_file = None
     for index, step in enumerate(steps):
         calls = messages[replies[index]].calls if index < len(replies) else ()
         action = shell_action(text_of(step["action"]).strip(), calls[0].id if calls else "")
@@ -41,7 +43,8 @@ def read_swe_agent(data: dict[str, Any]) -> Transcript:
         open_file = stored
         reply = Reply(text_of(step.get("response")), calls)
         turns.append(Turn(reply, text_of(step.get("thought")), [action]))
-    stats, config = info.get("model_stats") or {}, _object(data.get("replay_config"))
+    stats = info.get("model_stats") or {}
+    config = _object(data.get("replay_config"))
     sent = count(stats.get("tokens_sent"))
     stop_reason = text_of(info.get("exit_status")) or None
     return Transcript(

@@ -117,7 +117,8 @@ class HumanEvalFixTask(Task):
         return cached("humanevalfix", files, write), env
 
     def tests(self, sandbox: SandboxSettings) -> Tests:
-        language, proof = self._language, f"passed-{secrets.token_hex(8)}"
+        language = self._language
+        proof = f"passed-{secrets.token_hex(8)}"
         if language.file == "main.py":
             hidden = ascii(self.test)
         else:

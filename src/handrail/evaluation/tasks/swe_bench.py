@@ -94,7 +94,8 @@ class SweBenchTask(Task):
 
     def tests(self, sandbox: SandboxSettings) -> Tests:
         recipe = self.recipe if is_local(sandbox) else None
-        parser, kept = self.log_parser, self.PASS_TO_PASS
+        parser = self.log_parser
+        kept = self.PASS_TO_PASS
         if recipe:
             script = swe_scripts.marked(recipe.test_command)
             parser = recipe.log_parser or parser

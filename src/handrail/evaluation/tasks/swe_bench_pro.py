@@ -66,9 +66,11 @@ class ProTask(HarnessedTask):
 
     def _tag(self) -> str:
         """Earlier records do not give it."""
-        project, name = self.repo.lower().replace("/", "."), self.id.removeprefix("instance_")
+        project = self.repo.lower().replace("/", ".")
+        name = self.id.removeprefix("instance_")
         if self.id != _KEEPS_ITS_NAME:
-            project, name = project.replace("element-web", "element"), name.removesuffix("-vnan")
+            project = project.replace("element-web", "element")
+            name = name.removesuffix("-vnan")
         return f"{project}-{name}"[:128]
 
     def tests(self, sandbox: SandboxSettings) -> Tests:

@@ -6,7 +6,9 @@ import shlex
 from handrail import diffs
 from handrail.errors import InputError
 
-_START, _END, _STATUS = ">>>>> Start Test Output", ">>>>> End Test Output", ">>>>> Test Exit Code"
+_START = ">>>>> Start Test Output"
+_END = ">>>>> End Test Output"
+_STATUS = ">>>>> Test Exit Code"
 OWN_RUNNERS = ("django/django", "sympy/sympy")
 
 # How the official images of each project are tested. Old records don't say.
