@@ -23,8 +23,8 @@ COMMAND = ["eval", "tasks.jsonl", "--out=batch", "--check", "--workers=1", "--ma
 SCRIPT = [bash("submit"), bash("sed -i 's/n . n/n + n/' main.py"), bash("submit")]
 # What a later release might do: the file, and the text to add after a line of it.
 ADDITIONS = [
-    ("config/interface.py", "    commands: tuple[str, ...]", "    novelty: bool = False"),
-    ("config/sandbox.py", "    kind: ", "    novelty: tuple[int, ...] = (1,)"),
+    ("config/interface.py", "class InterfaceSettings(", "    novelty: bool = False"),
+    ("config/sandbox.py", "class SandboxSettings(", "    novelty: tuple[int, ...] = (1,)"),
     ("config/presets/default.toml", "[interface]", "novelty = true"),
     ("config/presets/default.toml", "commands = [", '"next", "prev",'),
     ("config/presets/default.toml", 'system = """', "A new sentence."),
