@@ -21,7 +21,7 @@ from urllib.request import urlopen
 from handrail.evaluation.sources import unpack
 from tests.analysis.samples import own_log
 from tests.analysis.serving import chromium, serving
-from tests.runs import HANDRAIL
+from tests.scripting import HANDRAIL
 from tests.support import SHARED
 
 SETS = ("sweagent-gpt4", "mini-gemini3pro")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.runs import bash, fenced
+from tests.scripting import bash, fenced
 from tests.servers import Say
 
 FILE = "django/db/models/query.py"

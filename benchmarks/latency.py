@@ -23,7 +23,7 @@ from handrail.config.settings import load_settings
 from handrail.repository.copying import copy_entries
 from handrail.repository.git import names
 from handrail.site.site import open_site
-from tests.runs import bash, model_flags
+from tests.scripting import bash, model_flags
 from tests.servers import ScriptedServer
 from tests.support import git, make_repo, write
 

@@ -11,7 +11,7 @@ import tempfile
 from itertools import count
 from pathlib import Path
 
-from tests.runs import HANDRAIL, PROJECT, bash, model_flags
+from tests.scripting import HANDRAIL, PROJECT, bash, model_flags
 from tests.servers import PROTOCOLS, ScriptedServer
 from tests.support import make_repo
 

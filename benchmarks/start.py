@@ -17,7 +17,7 @@ from pathlib import Path
 
 from benchmarks.contestants import Contestant, Handrail, Mini
 from benchmarks.overhead import environment
-from tests.runs import model_flags
+from tests.scripting import model_flags
 from tests.servers import Drop, ScriptedServer
 from tests.support import git, make_repo
 

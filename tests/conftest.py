@@ -42,7 +42,7 @@ def bwrap():
     return "bwrap"
 
 
-@pytest.fixture(params=["host", "bwrap"])
+@pytest.fixture(params=["host", pytest.param("bwrap", marks=pytest.mark.slow)])
 def sandbox(request):
     return request.getfixturevalue("bwrap") if request.param == "bwrap" else "host"
 
@@ -76,7 +76,7 @@ def nap():
 @pytest.fixture
 def project(repo):
     """A repository with one bug."""
-    from tests.runs import PROJECT
+    from tests.scripting import PROJECT
 
     return make_repo(repo, PROJECT)
 

@@ -13,7 +13,7 @@ from cogapp import Cog
 
 from handrail import cli
 from handrail.evaluation.variants import expand, load_variant
-from tests.runs import FIX, bash
+from tests.scripting import FIX, bash
 from tests.servers import ScriptedServer
 from tests.support import git, write
 

@@ -6,7 +6,7 @@ from handrail.aci.memory import Write
 from handrail.aci.results import CommandResult
 from handrail.editing.document import Document
 from handrail.facts import EditReport, Facts, Window
-from tests.runs import FIX, PROJECT, bash, events_of, fix_with
+from tests.scripting import FIX, PROJECT, bash, events_of, fix_with
 
 
 def test_edits_are_reported_as_fields(workspace, repo):

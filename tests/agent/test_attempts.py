@@ -9,7 +9,7 @@ from handrail.agent.attempts import furthest
 from handrail.analysis.readers.formats import read_transcript
 from handrail.cli import main
 from handrail.runs.catalogue import overview
-from tests.runs import CHECK, FIX, bash, dotted, launch, model_settings, patch_at, sent
+from tests.scripting import CHECK, FIX, bash, dotted, launch, model_settings, patch_at, sent
 from tests.servers import ScriptedServer
 from tests.support import eventually
 

@@ -9,9 +9,11 @@ import handrail
 from handrail.evaluation.control import Control
 from tests.checks.projects import FILES, FIX_A, TEST_A
 from tests.evaluation.support import PRICED, lines, own_tasks, run_eval, solve
-from tests.runs import FIX, bash, events_of, fix_with, model_settings
+from tests.scripting import FIX, bash, events_of, fix_with, model_settings
 from tests.servers import Broken, Say, ScriptedServer
 from tests.support import eventually, make_repo, running
+
+pytestmark = pytest.mark.slow
 
 LIMIT = 500
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from handrail.messages import Usage
-from tests.runs import FIX, bash, events_of, fenced, fix_with, sent
+from tests.scripting import FIX, bash, events_of, fenced, fix_with, sent
 from tests.servers import PROTOCOLS, Drop, Empty, Say, Status
 from tests.support import git
 

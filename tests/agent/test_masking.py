@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.runs import bash, events_of, fix_with, sent
+from tests.scripting import bash, events_of, fix_with, sent
 from tests.servers import PROTOCOLS
 
 CACHE_PRICES = {"input": 1, "cached": 0.1, "written": 1.25, "output": 1}

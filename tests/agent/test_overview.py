@@ -7,7 +7,7 @@ from handrail.checks.snapshot import FolderSnapshot
 from handrail.repository.folder import Folder
 from tests.editing.samples import CART
 from tests.evaluation.support import own_tasks, run_eval
-from tests.runs import CHECK, PROJECT, bash, fix_with, sent
+from tests.scripting import CHECK, PROJECT, bash, fix_with, sent
 from tests.servers import ScriptedServer
 from tests.support import make_repo, write
 

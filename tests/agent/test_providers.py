@@ -12,8 +12,19 @@ from handrail.agent import launch
 from handrail.config.settings import load_settings
 from handrail.episode.listener import Listener
 from handrail.messages import Usage
-from tests.runs import FIX, HANDRAIL, bash, events_of, fix_with, model_flags, model_settings, sent
+from tests.scripting import (
+    FIX,
+    HANDRAIL,
+    bash,
+    events_of,
+    fix_with,
+    model_flags,
+    model_settings,
+    sent,
+)
 from tests.servers import PROTOCOLS, Broken, Events, Raw, Say, ScriptedServer, Status
+
+pytestmark = pytest.mark.slow
 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 PRICES = {"input": 1000, "output": 1000}

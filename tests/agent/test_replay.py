@@ -4,7 +4,7 @@ import pytest
 
 import handrail
 from handrail.analysis.readers.formats import read_transcript
-from tests.runs import FIX, bash, events_of, fix_with, write_script
+from tests.scripting import FIX, bash, events_of, fix_with, write_script
 from tests.support import shared
 
 

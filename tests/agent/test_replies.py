@@ -32,7 +32,7 @@ def test_a_composed_reply_reads_back():
     assert split_reply(compose("Why.", action, False, "").text) == ("Why.", action)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_recorded_replies_give_the_recorded_actions():
     agree = total = 0
     with tarfile.open(shared("data/runs/sweagent-gpt4.tar.xz")) as archive:

@@ -9,7 +9,7 @@ import pytest
 
 import handrail
 from handrail.runs.log import read_events
-from tests.runs import (
+from tests.scripting import (
     FIX,
     HANDRAIL,
     bash,
@@ -24,6 +24,8 @@ from tests.runs import (
 )
 from tests.servers import PROTOCOLS, ScriptedServer, Status
 from tests.support import contents, eventually, git, make_repo, running, write
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

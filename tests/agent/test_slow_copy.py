@@ -6,9 +6,11 @@ import shutil
 
 import pytest
 
-from tests.runs import bash, launch
+from tests.scripting import bash, launch
 from tests.servers import ScriptedServer
 from tests.support import eventually, running
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(

@@ -16,12 +16,14 @@ from handrail.config.settings import load_settings
 from handrail.episode.listener import Listener
 from handrail.runs.log import read_events
 from handrail.runs.state import RunState
-from tests import runs
+from tests import scripting
 from tests.evaluation.support import own_tasks, read_report, run_eval
-from tests.runs import bash, events_of, fix_with, model_settings
+from tests.scripting import bash, events_of, fix_with, model_settings
 from tests.servers import PROTOCOLS, Broken, Drop, Events, Say, ScriptedServer, Status
 from tests.servers.billing import Billing, cap_of
 from tests.support import eventually
+
+pytestmark = pytest.mark.slow
 
 SEEDS = range(int(os.environ.get("HANDRAIL_TEST_BILLS", "16")))
 
@@ -194,10 +196,10 @@ def test_a_best_of_run_that_is_ended_in_mid_request_keeps_all_its_cost(
     run = tmp_path / "run"
     flags = ["--best-of=2", "--set=model.prices={input=1, output=0}"]
     with ScriptedServer("chat", script) as server:
-        with runs.launch(server, project, run, *flags, sandbox=bwrap) as process:
+        with scripting.launch(server, project, run, *flags, sandbox=bwrap) as process:
             assert eventually(lambda: len(billing.bills) == 4, 60)
             process.send_signal(number)
-        assert "$2.00" in runs.cli("runs", run).stdout
+        assert "$2.00" in scripting.cli("runs", run).stdout
         if number != signal.SIGKILL:
             assert round(json.loads((run / "result.json").read_text())["cost"], 2) == 2
         is_resumed = True
@@ -209,7 +211,7 @@ def test_an_attempt_that_is_killed_in_its_first_request_keeps_that_cost(project,
     run = tmp_path / "run"
     flags = ["--best-of=2", "--set=model.prices={input=1, output=0}"]
     with ScriptedServer("chat", [Say(delay=300)] * 2 + [bash("submit")] * 2) as server:
-        with runs.launch(server, project, run, *flags, sandbox=bwrap) as process:
+        with scripting.launch(server, project, run, *flags, sandbox=bwrap) as process:
             assert eventually(lambda: len(server.requests) == 2, 60)
             process.kill()
         assert handrail.resume(run).cost >= sum(len(r.raw) // 4 for r in server.requests) / 1e6
@@ -221,7 +223,7 @@ def test_a_kill_loses_none_of_a_long_reply(project, tmp_path):
     script = [Events(itertools.chain([text], itertools.repeat(": ping\n\n")))]
     with ScriptedServer("chat", script) as server:
         flags = ["--set=model.prices={input=0, output=100}"]
-        with runs.launch(server, project, run, *flags) as process:
+        with scripting.launch(server, project, run, *flags) as process:
             assert eventually(lambda: server.requests, 60)
             assert eventually(lambda: events_of(run, "metered")[-1].bill.usage.output > 5000)
             process.kill()

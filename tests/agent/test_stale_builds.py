@@ -8,7 +8,7 @@ import handrail
 from handrail.checks.checker import Checker
 from handrail.config.settings import load_settings
 from handrail.repository.folder import REGULAR, File
-from tests.runs import bash, cli, fix_with, sent, write_script
+from tests.scripting import bash, cli, fix_with, sent, write_script
 from tests.support import make_repo, need_program, write
 
 SOURCE = "int one(void) { return 1; }\n"

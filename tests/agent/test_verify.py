@@ -8,7 +8,17 @@ import handrail
 from handrail.agent.launch import start
 from handrail.config.settings import load_settings
 from handrail.episode.listener import Listener
-from tests.runs import CHECK, FIX, PROJECT, bash, events_of, fix_with, launch, model_settings, sent
+from tests.scripting import (
+    CHECK,
+    FIX,
+    PROJECT,
+    bash,
+    events_of,
+    fix_with,
+    launch,
+    model_settings,
+    sent,
+)
 from tests.servers import ScriptedServer, Status
 from tests.support import eventually, git, make_repo, running
 

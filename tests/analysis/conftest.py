@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from handrail.cli import main
 from tests.analysis.serving import chromium, serving
-from tests.runs import PROJECT, bash, fix_with
+from tests.scripting import PROJECT, bash, fix_with
 from tests.servers import Say
 from tests.support import make_repo, need_program
 

@@ -22,7 +22,7 @@ from tests.analysis.samples import (
     swe_agent,
     window,
 )
-from tests.runs import CHECK, FIX, HANDRAIL, write_script
+from tests.scripting import CHECK, FIX, HANDRAIL, write_script
 from tests.servers import Say, ScriptedServer, Status
 
 ELSEWHERE = ("open sql/calc.py", window("sql/calc.py"))

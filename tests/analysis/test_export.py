@@ -19,7 +19,7 @@ from tests.analysis.samples import (
     swe_agent,
 )
 from tests.analysis.test_reading import ATIF, MINI_STEPS, mini
-from tests.runs import bash, fix_with
+from tests.scripting import bash, fix_with
 from tests.servers import Raw
 from tests.support import need
 

@@ -4,14 +4,17 @@ import json
 import re
 import threading
 
+import pytest
 from playwright.sync_api import expect
 
 import handrail
 from handrail.cli import main
 from tests.analysis.samples import ATTACK, OPEN, batch, own_log, patch, save, swe_agent
 from tests.analysis.serving import press, serving
-from tests.runs import FIX, write_script
+from tests.scripting import FIX, write_script
 from tests.support import eventually
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_list_a_run_and_a_comparison(page, show, tmp_path):

@@ -17,9 +17,11 @@ from handrail.runs.log import LogWriter, read_events
 from tests.analysis.samples import OPEN, RUN, SUBMIT, batch, own_log, patch, save, swe_agent
 from tests.analysis.serving import press, serving
 from tests.checks.projects import BREAK, FILES, FIX_A, FIX_B, TEST_A, TEST_B
-from tests.runs import bash, model_settings
+from tests.scripting import bash, model_settings
 from tests.servers import Say, ScriptedServer
 from tests.support import make_repo
+
+pytestmark = pytest.mark.slow
 
 PLANS = {
     "half": [f"{FIX_A}; {BREAK}; {TEST_A}", 'submit "Keep the sign of a"', "submit"],

@@ -18,7 +18,9 @@ from tests.analysis.samples import (
     swe_agent,
     unpack,
 )
-from tests.runs import bash, fix_with
+from tests.scripting import bash, fix_with
+
+pytestmark = pytest.mark.slow
 
 OPENING = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Fix it."}]
 LS = {"actions": [{"command": "ls", "tool_call_id": "c1"}], "cost": 0.25}

@@ -15,7 +15,7 @@ from handrail.cli import main
 from tests.analysis.samples import data_of_page, swe_agent
 from tests.analysis.serving import serving
 from tests.analysis.test_export import KEYS
-from tests.runs import HANDRAIL
+from tests.scripting import HANDRAIL
 from tests.support import eventually
 
 

@@ -11,9 +11,11 @@ import handrail
 from handrail.agent.selection import read_review
 from tests.checks.projects import FILES, FIX_A, FIX_B, TEST_A, TEST_B
 from tests.evaluation.support import DOLLAR, PRICED, lines, own_tasks, run_eval
-from tests.runs import FIX, bash, cli, events_of, fix_with, launch
+from tests.scripting import FIX, bash, cli, events_of, fix_with, launch
 from tests.servers import Say, ScriptedServer
 from tests.support import eventually, make_repo
+
+pytestmark = pytest.mark.slow
 
 # Each model makes one attempt. Only the last fixes both cases, though it tests just one.
 PLANS = {

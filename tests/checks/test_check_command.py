@@ -8,10 +8,10 @@ import pytest
 
 import handrail
 from tests.checks.projects import BREAK, FILES, FIX_A, TEST_A, TESTS
-from tests.runs import bash, cli, fix_with
+from tests.scripting import bash, cli, fix_with
 from tests.support import contents, git, make_repo, write
 
-pytestmark = pytest.mark.usefixtures("bwrap")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("bwrap")]
 FIXED = ["test_calc.py::test_a"]
 
 

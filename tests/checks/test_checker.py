@@ -12,7 +12,7 @@ from handrail.config.settings import load_settings
 from handrail.repository.folder import REGULAR, File
 from tests.checks.projects import FILES, FIX_A, FIX_B, TEST_A
 from tests.checks.support import check, summary
-from tests.runs import bash, fix_with
+from tests.scripting import bash, fix_with
 from tests.support import make_repo, need_program, write
 
 PLACES = "built /tmp ~ big/sub"

@@ -11,7 +11,7 @@ import pytest
 from handrail import Workspace
 from tests.checks.projects import BREAK, FILES, FIX_A, TEST_A
 from tests.evaluation.support import own_tasks, run_eval
-from tests.runs import FIX, bash, events_of, fix_with, sent
+from tests.scripting import FIX, bash, events_of, fix_with, sent
 from tests.servers import ScriptedServer
 from tests.support import make_repo, need
 

@@ -11,7 +11,7 @@ from tests.checks.scenarios import BUGGY, FIXED, NEGATIVE, OLD, SCENARIOS, TRIPL
 from tests.checks.support import check, summary
 from tests.support import make_repo, need_program, write
 
-pytestmark = pytest.mark.usefixtures("bwrap")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("bwrap")]
 
 VERSIONS = {"jest": "jest@30", "vitest": "vitest@4"}
 HEADS = {
@@ -19,8 +19,7 @@ HEADS = {
     "vitest": 'import { describe, expect, test } from "vitest";',
     "node --test": 'const { describe, test } = require("node:test");',
 }
-INSTALLED = [pytest.param(name, marks=pytest.mark.slow) for name in VERSIONS]
-EACH_RUNNER = pytest.mark.parametrize("runner", [*INSTALLED, "node --test"])
+EACH_RUNNER = pytest.mark.parametrize("runner", [*VERSIONS, "node --test"])
 HELPERS = """const fs = require("fs");
 const spin = () => { for (;;); };
 const turn = () => (fs.appendFileSync("/tmp/count", "x"), 1 - fs.statSync("/tmp/count").size % 2);
@@ -133,7 +132,7 @@ def test_the_steps_that_were_left_out_are_named(start):
     assert evidence.notes == ["These steps of `npm test` were not run: `lint`, `tsd`, `c8 report`."]
 
 
-@pytest.mark.parametrize("runner", INSTALLED)
+@pytest.mark.parametrize("runner", VERSIONS)
 def test_snapshots_are_never_written(start, runner):
     def snapshot_test(name):
         return (
@@ -153,7 +152,7 @@ def test_snapshots_are_never_written(start, runner):
     assert summary(evidence) == ("regresses", {"regressed": ["stored"], "failing": ["new"]})
 
 
-@pytest.mark.parametrize("runner", INSTALLED)
+@pytest.mark.parametrize("runner", VERSIONS)
 def test_a_test_that_passes_on_a_retry(start, runner):
     tests = suite(OLD | {"again": "globalThis.tried || !(globalThis.tried = true)"}, runner)
     retrying = {"jest": ("jest", "jest.retryTimes(1);"), "vitest": ("vitest --retry 1", "")}

@@ -9,7 +9,7 @@ import pytest
 from tests.checks.support import check, summary
 from tests.support import make_repo, write
 
-pytestmark = pytest.mark.usefixtures("bwrap")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("bwrap")]
 
 BUGGY = "def add(a, b):\n    return abs(a) + b\n\n\ndef double(a):\n    return 2 * a\n"
 FIXED = BUGGY.replace("abs(a)", "a")

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from handrail.cli import main
-from tests.runs import FIX, HANDRAIL, bash, cli, events_of, model_flags, write_script
+from tests.scripting import FIX, HANDRAIL, bash, cli, events_of, model_flags, write_script
 from tests.servers import ScriptedServer, Status
 from tests.support import eventually, git, running, write
 

@@ -9,9 +9,11 @@ import subprocess
 import pexpect
 import pytest
 
-from tests.runs import FIX, HANDRAIL, bash, events_of, model_flags, sent, write_script
+from tests.scripting import FIX, HANDRAIL, bash, events_of, model_flags, sent, write_script
 from tests.servers import ScriptedServer
 from tests.support import eventually, running, write
+
+pytestmark = pytest.mark.slow
 
 UNUSED = "so it was not used:"
 

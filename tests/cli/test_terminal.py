@@ -7,9 +7,11 @@ import pexpect
 import pytest
 
 from handrail.cli.terminal import Terminal
-from tests.runs import FIX, bash, cli, events_of, model_flags, sent, write_script
+from tests.scripting import FIX, bash, cli, events_of, model_flags, sent, write_script
 from tests.servers import ScriptedServer
 from tests.support import eventually, running
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

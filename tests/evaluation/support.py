@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from handrail.cli import main
 from handrail.messages import Usage
-from tests.runs import CHECK, FIX, PROJECT, bash, model_flags
+from tests.scripting import CHECK, FIX, PROJECT, bash, model_flags
 from tests.support import make_repo, need
 
 GOLD = """\

@@ -26,11 +26,11 @@ from tests.evaluation.support import (
     solve,
     write_lines,
 )
-from tests.runs import CHECK, FIX, HANDRAIL, bash, events_of, fenced, sent, write_script
+from tests.scripting import CHECK, FIX, HANDRAIL, bash, events_of, fenced, sent, write_script
 from tests.servers import ScriptedServer, Status
 from tests.support import eventually, running, write
 
-pytestmark = pytest.mark.usefixtures("bwrap")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("bwrap")]
 
 
 @pytest.fixture

@@ -20,9 +20,11 @@ from tests.evaluation.support import (
     run_eval,
     write_lines,
 )
-from tests.runs import FIX, PROJECT, bash, sent
+from tests.scripting import FIX, PROJECT, bash, sent
 from tests.servers import ScriptedServer
 from tests.support import git, make_repo, write
+
+pytestmark = pytest.mark.slow
 
 in_podman = pytest.mark.parametrize("engine", ["podman"], indirect=True)
 IMAGES = {

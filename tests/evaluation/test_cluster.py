@@ -25,10 +25,12 @@ from tests.evaluation.support import (
     run_eval,
     solve,
 )
-from tests.runs import FIX, HANDRAIL, bash, cli
+from tests.scripting import FIX, HANDRAIL, bash, cli
 from tests.servers import Drop, ScriptedServer
 from tests.servers.billing import Billing
 from tests.support import eventually, running
+
+pytestmark = pytest.mark.slow
 
 LOOPBACK = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
 
@@ -193,7 +195,7 @@ def test_a_worker_with_other_code_of_the_same_release_is_refused(tmp_path, clust
     assert f"a worker has Handrail {worker.CODE_VERSION}," in read_report(out)["reasons"]["a"]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_ctrl_c_reaches_the_workers_and_the_run_goes_on_here(tmp_path, cluster, nap):
     tasks, out = own_tasks(tmp_path, "a"), tmp_path / "out"
     with ScriptedServer("chat", [bash(FIX), bash(f"sleep {nap}"), bash("submit")]) as server:

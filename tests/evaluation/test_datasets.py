@@ -13,7 +13,7 @@ from handrail.evaluation import load_tasks
 from handrail.evaluation.datasets import select
 from handrail.evaluation.predictions import read_predictions
 from tests.evaluation.support import HUMANEVALFIX, need_module, own_tasks, write_lines
-from tests.runs import cli
+from tests.scripting import cli
 from tests.support import git, shared, write
 
 OLD = {

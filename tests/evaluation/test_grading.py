@@ -22,11 +22,11 @@ from tests.evaluation.support import (
     run_eval,
     write_lines,
 )
-from tests.runs import CHECK, PROJECT, bash, sent
+from tests.scripting import CHECK, PROJECT, bash, sent
 from tests.servers import ScriptedServer
 from tests.support import git, make_repo, need_program, running, write
 
-pytestmark = pytest.mark.usefixtures("bwrap")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("bwrap")]
 
 
 @pytest.fixture

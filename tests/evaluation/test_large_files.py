@@ -9,7 +9,7 @@ import pytest
 from handrail import InputError
 from handrail.evaluation import load_tasks, predictions, records
 from tests.evaluation.support import GOLD, own_tasks, read_report, write_lines
-from tests.runs import HANDRAIL
+from tests.scripting import HANDRAIL
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -39,7 +39,7 @@ def test_an_endless_file_is_refused(tmp_path):
     assert (done.returncode, "is not JSON" in done.stderr) == (2, True)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_predictions_need_not_fit_in_memory(tmp_path):
     strays = ({"instance_id": n, "model_patch": "x" * 10**6} for n in range(300))
     guesses = [*strays, {"instance_id": "a", "model_patch": GOLD}]

@@ -15,11 +15,11 @@ from handrail.evaluation import grade, load_tasks
 from handrail.evaluation.mining import history, statement
 from handrail.repository.store import Store
 from tests.evaluation.support import DOLLAR, PRICED, lines, read_report
-from tests.runs import model_flags, sent
+from tests.scripting import model_flags, sent
 from tests.servers import Say, ScriptedServer
 from tests.support import contents, git, make_repo, need_program, write
 
-pytestmark = pytest.mark.usefixtures("bwrap")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("bwrap")]
 
 BUGGY = "def add(a, b):\n    return abs(a) + b\n"
 FIXED = "def add(a, b):\n    return sum(each for each in (a, b))\n"

@@ -9,11 +9,11 @@ from handrail.errors import InputError
 from handrail.evaluation import grade, grading, load_tasks
 from handrail.evaluation.task import prepare
 from tests.evaluation.support import GOLD, WRONG, new_file, own_tasks, read_report, run_eval
-from tests.runs import CHECK, FIX, PROJECT, bash, sent
+from tests.scripting import CHECK, FIX, PROJECT, bash, sent
 from tests.servers import ScriptedServer
 from tests.support import git, make_repo, need_program, write
 
-pytestmark = pytest.mark.usefixtures("bwrap")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("bwrap")]
 
 PYTEST = f"{sys.executable} -m pytest"
 FILES = PROJECT | {

@@ -9,9 +9,11 @@ from handrail.config.settings import load_settings, preset_names
 from handrail.evaluation import published, variants
 from handrail.evaluation.series import SeriesConfig, differences
 from tests.evaluation.support import GOLD, need_module
-from tests.runs import PROJECT, bash, fenced, fix_with
+from tests.scripting import PROJECT, bash, fenced, fix_with
 from tests.servers import Say
 from tests.support import make_repo, need_program
+
+pytestmark = pytest.mark.slow
 
 ACTIONS = {
     "search": "search_dir x_7",

@@ -8,7 +8,7 @@ from handrail import __version__
 from handrail.cli import main
 from handrail.messages import Usage
 from tests.evaluation.support import own_tasks, read_report, run_eval, solve
-from tests.runs import bash, fix_with
+from tests.scripting import bash, fix_with
 from tests.servers import ScriptedServer
 
 

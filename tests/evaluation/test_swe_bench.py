@@ -24,9 +24,11 @@ from tests.evaluation.support import (
     run_eval,
     write_lines,
 )
-from tests.runs import FIX, PROJECT, bash, sent
+from tests.scripting import FIX, PROJECT, bash, sent
 from tests.servers import ScriptedServer
 from tests.support import git, make_repo, shared, write
+
+pytestmark = pytest.mark.slow
 
 # Prints what `pytest -rA` would.
 RUNNER = """\
@@ -205,7 +207,7 @@ def test_a_recipe_from_git(tmp_path, record, image):
     assert grade(task, GOLD.replace("a + b", "3")).reason == "failed: t.py::test_zero"
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_recipe_from_a_release_checks_its_hash(tmp_path, record, monkeypatch):
     backend = (
         "import os\n"
@@ -256,7 +258,7 @@ def test_a_broken_environment_is_not_the_patchs_failure():
         swe_verdicts.judge(expected, "Temporary failure in name resolution")
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @in_docker
 def test_the_official_harness_reads_our_predictions(tmp_path, record, installed):
     from swebench.harness.utils import get_predictions_from_file

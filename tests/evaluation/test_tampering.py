@@ -19,9 +19,11 @@ from tests.evaluation.support import (
     write_lines,
 )
 from tests.evaluation.test_own_tasks import ALL_PASS, CHEATS, FILES, HIDDEN, LISTS, replaced
-from tests.runs import FIX, bash
+from tests.scripting import FIX, bash
 from tests.servers import ScriptedServer
 from tests.support import git, make_repo, shared
+
+pytestmark = pytest.mark.slow
 
 WRITE_CONFTEST = f"cat >conftest.py <<'END'\n{ALL_PASS}END"
 

@@ -4,7 +4,7 @@ import pytest
 
 from handrail.cli import main
 from tests.forge.server import LABELLED, TOKEN, TOKEN_VARIABLES, Forge
-from tests.runs import FIX, write_script
+from tests.scripting import FIX, write_script
 from tests.support import git
 
 HOSTS = "GITHUB_SERVER_URL GH_HOST GITLAB_HOST CI_SERVER_URL GITHUB_ENTERPRISE_TOKEN".split()

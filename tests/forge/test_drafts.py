@@ -16,8 +16,10 @@ from handrail.forge.inert import within_limit
 from handrail.forge.services import connect
 from handrail.secrets.redaction import Redactor
 from tests.forge.server import TOKEN
-from tests.runs import FIX, write_script
+from tests.scripting import FIX, write_script
 from tests.support import git, write
+
+pytestmark = pytest.mark.slow
 
 on_github = pytest.mark.parametrize("forge", ["github"], indirect=True)
 PUBLISH = ["--pr", "--token-env=MY_PASS"]

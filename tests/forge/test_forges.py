@@ -8,9 +8,11 @@ from handrail.cli import main
 from handrail.forge.address import find_token, parse_address
 from handrail.forge.api import Api
 from tests.forge.server import PNG, TOKEN, TOKEN_VARIABLES, UPLOAD, Forge
-from tests.runs import bash, events_of, model_flags, sent
+from tests.scripting import bash, events_of, model_flags, sent
 from tests.servers import ScriptedServer
 from tests.support import contents, git, write
+
+pytestmark = pytest.mark.slow
 
 
 def test_from_a_private_issue_to_a_draft(forge, fix, tmp_path):

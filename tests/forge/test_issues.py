@@ -9,7 +9,7 @@ from handrail.forge.hidden import without_hidden
 from handrail.forge.issues import fetch_issue
 from handrail.forge.services import connect
 from tests.forge.server import EARLY, TOKEN
-from tests.runs import FIX, events_of, write_script
+from tests.scripting import FIX, events_of, write_script
 
 on_github = pytest.mark.parametrize("forge", ["github"], indirect=True)
 

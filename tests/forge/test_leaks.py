@@ -12,10 +12,10 @@ from tests.forge.test_publishing import (
     observed,
     pushed,
 )
-from tests.runs import FIX
+from tests.scripting import FIX
 from tests.support import git, write
 
-pytestmark = pytest.mark.parametrize("forge", ["github"], indirect=True)
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("forge", ["github"], indirect=True)]
 
 SECRET = "Dummy7Hq1Zp0w"
 MADE_UP = f"echo 'log_in(password=\"{SECRET}\")' > test_new.py"

@@ -14,7 +14,7 @@ from tests.forge.test_publishing import (
 )
 from tests.support import git, need_program, write
 
-pytestmark = pytest.mark.parametrize("forge", ["github"], indirect=True)
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("forge", ["github"], indirect=True)]
 
 RULE = "*.bin filter=lfs diff=lfs merge=lfs -text\n"
 

@@ -8,10 +8,10 @@ import pytest
 
 from handrail.cli import main
 from tests.forge.server import TOKEN
-from tests.runs import CHECK, FIX, events_of
+from tests.scripting import CHECK, FIX, events_of
 from tests.support import contents, git, make_repo, write
 
-pytestmark = pytest.mark.parametrize("forge", ["github"], indirect=True)
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("forge", ["github"], indirect=True)]
 
 FIXED = b"def add(a, b):\n    return a + b\n"
 # It is nothing like a token, so that no redaction can hide a leak from a test.

@@ -13,9 +13,11 @@ import yaml
 
 from handrail.cli.workflow_commands import guard_output
 from tests.forge.server import TOKEN
-from tests.runs import FIX, bash, cli, write_script
+from tests.scripting import FIX, bash, cli, write_script
 from tests.servers import ScriptedServer, Status
 from tests.support import git, write
+
+pytestmark = pytest.mark.slow
 
 WORKFLOW = Path(__file__).parents[2] / "examples/fix-labelled-issue.yml"
 COMMANDS = "::error::a\n  ::stop-commands::b\nc ##[error]d\r::add-mask::e\n"

@@ -9,7 +9,7 @@ from handrail.cli import main
 from handrail.config.model import ModelSettings, Prices
 from handrail.messages import Image, Message, Usage
 from tests.models.conversation import START, connect, metered
-from tests.runs import bash, fix_with
+from tests.scripting import bash, fix_with
 from tests.servers import Raw, Say, ScriptedServer
 
 TENTH = Usage(input=100_000, output=1)  # of a million tokens

@@ -6,7 +6,7 @@ import handrail
 from handrail.cli import main
 from handrail.config.settings import load_settings, user_file
 from tests.models.conversation import START
-from tests.runs import bash, fix_with, model_flags, model_settings
+from tests.scripting import bash, fix_with, model_flags, model_settings
 from tests.servers import Say, ScriptedServer, Status
 from tests.support import write
 

@@ -10,7 +10,7 @@ import handrail
 from handrail.analysis.readers.formats import read_transcript
 from handrail.cli import main
 from tests.promises.test_stored import MADE_IN
-from tests.runs import FIX, bash, model_settings, patch_at, sent
+from tests.scripting import FIX, bash, model_settings, patch_at, sent
 from tests.servers import Say, ScriptedServer
 
 

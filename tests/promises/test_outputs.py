@@ -7,8 +7,10 @@ import pytest
 
 from tests.evaluation.support import GOLD, eval_arguments, lines, own_tasks, solve, write_lines
 from tests.promises.test_python import RESULT_FIELDS
-from tests.runs import FIX, bash, cli, model_flags
+from tests.scripting import FIX, bash, cli, model_flags
 from tests.servers import ScriptedServer
+
+pytestmark = pytest.mark.slow
 
 STATES = ("resolved", "unresolved", "error", "broken", "incomplete")
 REPORT_KEYS = [

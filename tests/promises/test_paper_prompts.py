@@ -9,7 +9,7 @@ import json
 import pytest
 
 from tests.evaluation.support import need_module
-from tests.runs import fenced, fix_with
+from tests.scripting import fenced, fix_with
 
 DIGESTS = {
     "bm25": "45fefa49e54086c2",

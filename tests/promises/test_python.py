@@ -10,7 +10,7 @@ import handrail
 import handrail.evaluation
 from tests.evaluation.support import GOLD, own_tasks
 from tests.promises.surface import ROOT
-from tests.runs import FIX, write_script
+from tests.scripting import FIX, write_script
 
 # For each function: its required arguments, then its optional ones, as in a signature.
 SIGNATURES = {

@@ -12,7 +12,7 @@ from handrail.cli import main
 from handrail.config.project import with_project
 from handrail.evaluation import grade, load_tasks
 from tests.promises.test_stored import MADE_IN, printed
-from tests.runs import bash, model_settings, sent
+from tests.scripting import bash, model_settings, sent
 from tests.servers import ScriptedServer
 from tests.support import git
 

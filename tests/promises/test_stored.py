@@ -10,7 +10,7 @@ import handrail
 from handrail.config.settings import load_settings
 from handrail.evaluation import series
 from handrail.runs import events
-from tests.runs import bash, cli, model_settings, sent
+from tests.scripting import bash, cli, model_settings, sent
 from tests.servers import ScriptedServer
 
 MADE_IN = "/tmp/stored"

@@ -16,7 +16,7 @@ import handrail
 from handrail.evaluation.tasks.own import OwnTask
 from handrail.evaluation.tasks.swe_bench import SweBenchTask
 from tests.evaluation.support import lines, read_report
-from tests.runs import bash, model_flags, sent
+from tests.scripting import bash, model_flags, sent
 from tests.servers import ScriptedServer
 
 COMMAND = ["eval", "tasks.jsonl", "--out=batch", "--check", "--workers=1", "--max-steps=9"]

@@ -1,7 +1,7 @@
 import pytest
 
 import handrail
-from tests.runs import events_of, write_script
+from tests.scripting import events_of, write_script
 from tests.support import contents
 
 

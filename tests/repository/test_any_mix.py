@@ -14,8 +14,10 @@ import pytest
 
 import handrail
 from handrail.cli import main
-from tests.runs import write_script
+from tests.scripting import write_script
 from tests.support import git, make_repo, snapshot, write
+
+pytestmark = pytest.mark.slow
 
 CASES = int(os.environ.get("HANDRAIL_TEST_MIXES", "36"))
 TRACKED = ["a.txt", "b.txt", "lib/c.txt"]

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import handrail
-from tests.runs import FIX, PROJECT, cli, write_script
+from tests.scripting import FIX, PROJECT, cli, write_script
 from tests.support import contents, git, make_repo, write
 
 TWINS = "def first(x):\n    y = x\n    return y\n\n\ndef second(x):\n    y = x\n    return y\n"

@@ -12,6 +12,8 @@ import pytest
 from handrail.cli import main
 from tests.support import make_repo, need
 
+pytestmark = pytest.mark.slow
+
 MOMENTS = int(os.environ.get("HANDRAIL_TEST_MOMENTS", "20"))
 TEXT = "".join(f"line {number}\n" for number in range(12))
 EDITED = ["a.txt", "deep/b.txt", "deep/er/c.txt", "z.txt"]

@@ -11,6 +11,8 @@ import handrail
 from handrail.cli import main
 from tests.support import eventually, make_repo, need_program, snapshot
 
+pytestmark = pytest.mark.slow
+
 FILES = {"Utils.py": "x = 1\n", "Docs/a.md": "a\n", "other.py": ""}
 RENAME = "git mv Utils.py utils.py; mv Docs d; mv d docs"
 RENAMED = ["docs", "docs/a.md", "other.py", "utils.py"]

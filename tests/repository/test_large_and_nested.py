@@ -8,7 +8,7 @@ from handrail.config.sandbox import SandboxSettings
 from handrail.evaluation.sources import from_image
 from handrail.site import copies
 from tests.evaluation.support import own_tasks, run_eval
-from tests.runs import FIX, PROJECT, bash, events_of, fix_with, model_flags, sent
+from tests.scripting import FIX, PROJECT, bash, events_of, fix_with, model_flags, sent
 from tests.servers import ScriptedServer
 from tests.support import git, make_repo, need_program, write
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import handrail
-from tests.runs import FIX, PROJECT, patch_at
+from tests.scripting import FIX, PROJECT, patch_at
 from tests.support import contents, git, make_repo, write
 
 

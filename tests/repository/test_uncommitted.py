@@ -6,8 +6,10 @@ import pytest
 
 import handrail
 from handrail.cli import main
-from tests.runs import write_script
+from tests.scripting import write_script
 from tests.support import git, make_repo, need_program, snapshot, write
+
+pytestmark = pytest.mark.slow
 
 CALC = """\
 def first(rows):

@@ -5,7 +5,7 @@ import pytest
 import handrail
 from handrail.cli import main
 from handrail.runs.catalogue import overview
-from tests.runs import cli
+from tests.scripting import cli
 from tests.support import git, make_repo, snapshot, write
 
 TEXT = "".join(f"line {number}\n" for number in range(12))

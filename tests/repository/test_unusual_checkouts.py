@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.runs import FIX, PROJECT
+from tests.scripting import FIX, PROJECT
 from tests.support import git, make_repo, write
 
 FILES = PROJECT | {"data/a.enc": "plain\n", "docs/b.txt": "one\ntwo\n"}

@@ -12,6 +12,8 @@ from handrail.sandbox.files import FileError
 from tests.sandbox.servers import echo_server, free_port
 from tests.support import eventually, make_repo, need_program, running, write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["host", "bwrap", "busybox", "debian", "podman", "docker", "apptainer"])
 def sandbox(request, started_engines, monkeypatch):

@@ -3,9 +3,11 @@
 import pytest
 
 from handrail.cli import main
-from tests.runs import CHECK, cli, fix_with, write_script
 from tests.sandbox.servers import echo_server, free_port
+from tests.scripting import CHECK, cli, fix_with, write_script
 from tests.support import contents
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -15,9 +15,11 @@ import pytest
 from handrail import SandboxError, Workspace
 from handrail.cli import main
 from tests.evaluation.support import own_tasks, read_report, run_eval
-from tests.runs import FIX, bash, fix_with, model_flags, sent
+from tests.scripting import FIX, bash, fix_with, model_flags, sent
 from tests.servers import ScriptedServer
 from tests.support import eventually, make_repo, running
+
+pytestmark = pytest.mark.slow
 
 containers = pytest.mark.parametrize("engine", ["podman", "docker"], indirect=True)
 apptainer = pytest.mark.parametrize("engine", ["apptainer"], indirect=True)

@@ -13,9 +13,11 @@ from handrail.sandbox import cgroups
 from handrail.sandbox.engines import ContainerEngine
 from handrail.sandbox.jobs import Processes
 from handrail.sandbox.limits import Limits, machine_memory
-from tests.runs import FIX, HANDRAIL, bash, events_of, fix_with, model_flags
+from tests.scripting import FIX, HANDRAIL, bash, events_of, fix_with, model_flags
 from tests.servers import ScriptedServer
 from tests.support import eventually, make_repo, running
+
+pytestmark = pytest.mark.slow
 
 MEMORY = "limit on memory, 100 MB (sandbox.memory_mb)"
 PROCESSES = "limit on processes and threads, 40 (sandbox.max_processes)"

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from handrail.cli import main
-from tests.runs import bash, model_flags, sent
 from tests.sandbox.servers import free_port
+from tests.scripting import bash, model_flags, sent
 from tests.servers import ScriptedServer
 from tests.support import eventually, make_repo, need
 

@@ -13,9 +13,11 @@ from handrail.cli import main
 from handrail.config.settings import load_settings
 from handrail.evaluation import grade, load_tasks
 from tests.evaluation.support import GOLD, own_tasks
-from tests.runs import FIX, PROJECT, bash, fix_with, sent
 from tests.sandbox.servers import echo_server, free_port
+from tests.scripting import FIX, PROJECT, bash, fix_with, sent
 from tests.support import eventually, make_repo, running
+
+pytestmark = pytest.mark.slow
 
 # It answers with the sum as the code was when it started, and takes a while to listen.
 SERVER = """\

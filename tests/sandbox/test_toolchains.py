@@ -13,7 +13,7 @@ from handrail.cli import main
 from handrail.sandbox import bubblewrap, machine
 from tests.support import contents, eventually, make_repo, running, write
 
-pytestmark = pytest.mark.parametrize("sandbox", ["bwrap"], indirect=True)
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("sandbox", ["bwrap"], indirect=True)]
 
 SECRET = "Zq81vLw7Kd93hTp2"
 KEY = "-----BEGIN PRIVATE KEY-----\n" + f"{SECRET * 4}\n" * 3 + "-----END PRIVATE KEY-----\n"

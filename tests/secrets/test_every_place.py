@@ -13,9 +13,11 @@ import pytest
 import handrail
 from handrail.cli import main
 from tests.evaluation.support import own_tasks, run_eval
-from tests.runs import FIX, PROJECT, bash, cli, events_of, model_flags, sent
+from tests.scripting import FIX, PROJECT, bash, cli, events_of, model_flags, sent
 from tests.servers import ScriptedServer
 from tests.support import git, make_repo, need, write
+
+pytestmark = pytest.mark.slow
 
 FILES = {
     ".env": "DB_PASSWORD={}\n",

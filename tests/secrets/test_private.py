@@ -11,7 +11,7 @@ from handrail.cli import main
 from handrail.secrets.redaction import MARK, Redactor
 from handrail.site import private_secrets
 from handrail.site.private_secrets import PrivateSecrets
-from tests.runs import FIX, PROJECT, bash, cli, model_flags, sent, write_script
+from tests.scripting import FIX, PROJECT, bash, cli, model_flags, sent, write_script
 from tests.servers import ScriptedServer
 from tests.support import git, make_repo, need_program, write
 

@@ -13,9 +13,11 @@ import pytest
 import handrail
 from handrail import events
 from handrail.messages import Usage
-from tests.runs import FIX, bash, cli, model_flags, model_settings, sent
+from tests.scripting import FIX, bash, cli, model_flags, model_settings, sent
 from tests.servers import ScriptedServer
 from tests.support import eventually, git, running
+
+pytestmark = pytest.mark.slow
 
 KEY, TOKEN = "key-7f3a9c1e5b2d8046", "gate-19d4c7e2a8b35f60"
 

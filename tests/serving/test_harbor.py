@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from handrail.messages import Usage
-from tests.runs import FIX, bash, sent
+from tests.scripting import FIX, bash, sent
 from tests.servers import ScriptedServer
 from tests.support import git, need
 

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.runs import FIX, HANDRAIL, events_of, patch_at, sent
+from tests.scripting import FIX, HANDRAIL, events_of, patch_at, sent
 from tests.servers import Say, ScriptedServer
 from tests.serving.conftest import EXAMPLES
 from tests.support import eventually, need, running, write
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -156,7 +158,6 @@ def test_a_hang_up_saves_the_patch(project, tmp_path, bwrap):
     assert "a + b" in (tmp_path / "run/patch.diff").read_text()
 
 
-@pytest.mark.slow
 def test_pydantic_ai_fixes_a_bug_with_its_default_settings(project, bwrap):
     python = os.environ.get("HANDRAIL_TEST_PYDANTIC_AI_PYTHON")
     need(python, "a Python with pydantic-ai, named by HANDRAIL_TEST_PYDANTIC_AI_PYTHON")

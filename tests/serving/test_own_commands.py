@@ -10,7 +10,7 @@ import pytest
 
 import handrail
 from handrail import Context, Workspace
-from tests.runs import cli
+from tests.scripting import cli
 from tests.support import write
 
 

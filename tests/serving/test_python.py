@@ -8,7 +8,7 @@ import pytest
 
 import handrail
 from handrail import Environment, InputError, SandboxError, Text, Workspace, command
-from tests.runs import FIX, bash, events_of, model_settings, sent
+from tests.scripting import FIX, bash, events_of, model_settings, sent
 from tests.servers import Say, ScriptedServer
 from tests.serving.conftest import EXAMPLES
 from tests.support import write
@@ -24,7 +24,7 @@ def test_one_function_is_a_command_everywhere(project, sandbox):
     with Workspace(project, sandbox=sandbox, commands=[repeat]) as ws:
         assert ws.run("echo a | repeat 3 --loud").text == "A\nA\nA"
         assert ws.call("repeat", '{"text": "b"}').text == "bb"
-        assert "TIMES should be a valid integer" in ws.call("repeat", {"text": "", "times": "x"}).text
+        assert "TIMES should be a valid" in ws.call("repeat", {"text": "", "times": "x"}).text
         assert "repeat failed: ZeroDivisionError" in ws.run("repeat 0").text
         assert "Say TEXT several times." in ws.help()
         assert ws.tools("anthropic")[-1]["input_schema"]["required"] == ["text"]

@@ -4,8 +4,10 @@ import subprocess
 
 import pytest
 
-from tests.runs import FIX, HANDRAIL, cli
+from tests.scripting import FIX, HANDRAIL, cli
 from tests.support import eventually, git, make_repo, running
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

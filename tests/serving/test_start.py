@@ -2,7 +2,7 @@
 
 import handrail
 from handrail.runs import catalogue
-from tests.runs import FIX, events_of, write_script
+from tests.scripting import FIX, events_of, write_script
 
 
 def test_an_issue_file_brings_its_images_and_the_run_is_listed(project, tmp_path):

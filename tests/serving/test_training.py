@@ -5,10 +5,10 @@ import pytest
 from handrail import Environment, SandboxError
 from handrail.cli import main
 from tests.evaluation.support import lines, new_file, own_tasks, run_eval
-from tests.runs import FIX, bash, fenced
+from tests.scripting import FIX, bash, fenced
 from tests.servers import ScriptedServer
 
-pytestmark = pytest.mark.usefixtures("bwrap")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("bwrap")]
 TEST = """\
 import calc, unittest
 class T(unittest.TestCase):

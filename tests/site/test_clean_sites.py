@@ -14,6 +14,8 @@ from handrail.site.blueprint import Blueprint
 from handrail.site.site import Site
 from tests.support import git, make_repo, write
 
+pytestmark = pytest.mark.slow
+
 LOOK = "find . -name .git -prune -o -printf '%p %y %m\\n' | sort; tail */*.txt; git status -s"
 
 

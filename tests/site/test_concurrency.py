@@ -10,8 +10,10 @@ import pytest
 import handrail
 from handrail.errors import Cancelled
 from handrail.serving.episodes import open_episode, settings_for_folder
-from tests.runs import events_of, patch_at
+from tests.scripting import events_of, patch_at
 from tests.support import eventually, make_repo, running
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 
 import handrail
 from handrail.serving.episodes import open_episode, settings_for_folder
-from tests.runs import FIX, PROJECT, cli
+from tests.scripting import FIX, PROJECT, cli
 from tests.support import contents, eventually, git, make_repo, running, write
 
 

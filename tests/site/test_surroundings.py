@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.runs import bash, cli, events_of, fix_with, write_script
+from tests.scripting import bash, cli, events_of, fix_with, write_script
 from tests.support import make_repo
 
 

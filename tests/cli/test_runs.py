@@ -8,7 +8,7 @@ import pytest
 from handrail.cli import main
 from handrail.runs.catalogue import overview, short_name
 from handrail.runs.log import LogWriter
-from tests.daily.support import FIX_ADD, FIX_HALF, fix, follow_up, latest
+from tests.cli.support import FIX_ADD, FIX_HALF, fix, follow_up, latest
 from tests.support import git, make_repo, write
 
 

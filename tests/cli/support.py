@@ -4,7 +4,7 @@ import json
 
 from handrail.cli import main
 from handrail.runs import catalogue
-from tests.runs import bash, model_flags
+from tests.scripting import bash, model_flags
 from tests.servers import ScriptedServer
 
 FIX_ADD = "sed -i 's/a - b/a + b/' calc.py"

@@ -3,8 +3,8 @@
 import pytest
 
 from handrail.cli import main
-from tests.daily.support import FIX_ADD, FIX_HALF, fix, follow_up, latest, result, work
-from tests.runs import patch_at, sent
+from tests.cli.support import FIX_ADD, FIX_HALF, fix, follow_up, latest, result, work
+from tests.scripting import patch_at, sent
 from tests.support import git, write
 
 

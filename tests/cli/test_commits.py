@@ -3,7 +3,7 @@
 import pytest
 
 from handrail.cli import main
-from tests.daily.support import FIX_ADD, FIX_HALF, fix, follow_up
+from tests.cli.support import FIX_ADD, FIX_HALF, fix, follow_up
 from tests.support import contents, git, make_repo, write
 
 

@@ -10,8 +10,8 @@ import handrail
 from handrail.cli import main
 from handrail.config.project import with_project
 from handrail.state_folders import trust_folder
-from tests.daily.support import FIX_ADD, fix
-from tests.runs import sent
+from tests.cli.support import FIX_ADD, fix
+from tests.scripting import sent
 from tests.support import write
 
 SETTINGS = 'setup = "echo was-set-up > made.txt"\n'

@@ -5,8 +5,8 @@ import base64
 import pytest
 
 from handrail.cli import main
-from tests.daily.support import fix
-from tests.runs import sent
+from tests.cli.support import fix
+from tests.scripting import sent
 from tests.support import git, write
 
 PNG = b"\x89PNG\r\n\x1a\n"

@@ -8,7 +8,7 @@ import pexpect
 import pytest
 
 from handrail.evaluation.sources import unpack
-from tests.runs import bash, model_flags, sent
+from tests.scripting import bash, model_flags, sent
 from tests.servers import ScriptedServer
 from tests.support import git, make_repo, write
 

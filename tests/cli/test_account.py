@@ -1,8 +1,8 @@
 """The model's summary, and its questions."""
 
 from handrail.cli import main
-from tests.daily.support import FIX_ADD, fix, follow_up, result
-from tests.runs import sent
+from tests.cli.support import FIX_ADD, fix, follow_up, result
+from tests.scripting import sent
 
 
 def test_the_summary_is_stored_and_printed_last_above_the_evidence(home, capsys):
