@@ -287,7 +287,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         read_transcript(tmp_path / "big.traj")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_the_last_verdict_needs_no_line_end(tmp_path, analyze, encoding):
     swe_agent(tmp_path / "runs/a.traj")
     file = tmp_path / "given.jsonl"

@@ -9,7 +9,7 @@ import pytest
 import handrail
 from handrail.cli import main
 from handrail.config.project import with_project
-from handrail.state_folders import trust_folder
+from handrail.storage import trust_folder
 from tests.cli.support import FIX_ADD, fix
 from tests.scripting import sent
 from tests.support import write

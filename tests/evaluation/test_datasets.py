@@ -30,7 +30,6 @@ JSONL = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECO
 SAVED = {
     "jsonl": JSONL.encode(),
     "bom, crlf and blank lines": ("\ufeff" + JSONL.replace("\n", "\r\n\r\n")).encode(),
-    "utf-16, as PowerShell writes": JSONL.encode("utf-16"),
     "list": json.dumps(RECORDS, indent=2).encode(),
     "keyed by id": json.dumps({each["instance_id"]: each for each in RECORDS}).encode(),
     "as jq prints": "\n".join(json.dumps(each, indent=2) for each in RECORDS).encode(),
@@ -43,6 +42,11 @@ def parquet(file, records):
 
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), file)
     return file
+
+
+def test_a_file_in_utf_16_is_refused_with_the_cause(tmp_path):
+    with pytest.raises(InputError, match="not UTF-8"):
+        load_tasks(write(tmp_path, {"a.json": JSONL.encode("utf-16")}) / "a.json")
 
 
 @pytest.mark.parametrize("form", [*SAVED, "parquet"])

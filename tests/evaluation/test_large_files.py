@@ -12,7 +12,7 @@ from tests.evaluation.support import GOLD, own_tasks, read_report, write_lines
 from tests.scripting import HANDRAIL
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_value_may_be_cut_anywhere_between_reads(tmp_path, monkeypatch, encoding):
     choose, file = random.Random(0), tmp_path / "a.json"
     parts = [True, False, -1.5e-7, 'é\n"' * 9, "😀", [None, {"a": []}], float("-inf")]

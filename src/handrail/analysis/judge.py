@@ -17,7 +17,7 @@ from handrail.messages import Message, describe
 from handrail.models.base import Model
 from handrail.models.estimates import ESTIMATE_NOTE, FREE_NOTE
 from handrail.models.meter import LimitReached, Meter
-from handrail.private_files import open_private
+from handrail.storage import open_private
 
 _INSTRUCTIONS = """\
 A coding agent tried to fix an issue, and its patch failed the hidden tests. Decide why.

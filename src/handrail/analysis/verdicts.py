@@ -101,8 +101,10 @@ def read_verdicts(file: Path) -> Verdicts | None:
 
 def _from_lines(file: Path) -> Verdicts | None:
     """`handrail eval` appends a line for each result, so a task's last line counts."""
-    data = read_bytes(file)
-    lines = data.decode(json.detect_encoding(data), "replace").split("\n")
+    try:
+        lines = read_bytes(file).decode("utf-8-sig").split("\n")
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
     statuses = {}
     tampering = {}
     unread = []

@@ -44,7 +44,8 @@ def _starting_commit(checkout: Checkout, base: str | None) -> str:
 def _versions(
     checkouts: Mapping[str, Checkout], at: str, commit: str, store: Store
 ) -> dict[str, Entry | None]:
-    checkout, versions = checkouts[at], dict[str, Entry | None]()
+    checkout = checkouts[at]
+    versions = dict[str, Entry | None]()
     asked = ("--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
     fields = names(checkout.diff(*asked, commit, "--"))
     for facts, path in zip(fields[::2], fields[1::2], strict=True):

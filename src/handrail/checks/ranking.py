@@ -64,7 +64,8 @@ def _changed_symbols(path: str, old: Snapshot, new: Snapshot) -> set[str]:
 
 def _changed_definitions(path: str, old: Snapshot, new: Snapshot) -> set[str]:
     """The names of the definitions that the patch changes, and of those around them."""
-    before, after = old.text(path), new.text(path)
+    before = old.text(path)
+    after = new.text(path)
     opcodes = difflib.SequenceMatcher(None, before.split("\n"), after.split("\n")).get_opcodes()
     hunks = [opcode[1:] for opcode in opcodes if opcode[0] != "equal"]
     names = _defined_around(path, before, [hunk[:2] for hunk in hunks])

@@ -39,16 +39,20 @@ def headline(evidence: Evidence) -> str:
 def as_text(evidence: Evidence, width: int = 100) -> list[str]:
     """The lines under the headline. They fit one screen, however many tests there are."""
     keys = [key for key in LISTS if getattr(evidence, key)]
-    room, lines = _SCREEN_LINES - len(keys), []
+    room = _SCREEN_LINES - len(keys)
+    lines = []
     weights = [3 if key in _WITH_LINES else 1 for key in keys]
     for number, key in enumerate(keys):
-        ids, rows, shown = getattr(evidence, key), list[str](), 0
+        ids = getattr(evidence, key)
+        rows = list[str]()
+        shown = 0
         share = min(room, max(2, room * weights[number] // sum(weights[number:])))
         for id in ids[:5]:
             detail = evidence.details.get(id) if key in _WITH_LINES else None
             more = [f"  {id}", f"    {detail.line}"] if detail else [f"  {id}"]
             if len(rows) + len(more) <= share:
-                rows, shown = rows + more, shown + 1
+                rows = rows + more
+                shown = shown + 1
         room -= len(rows)
         name, _, meaning = HEADINGS[key].partition(":")
         count = len(ids) if shown == len(ids) else f"{len(ids)}, {shown} shown"

@@ -10,7 +10,8 @@ _MOST_BYTES = 1 << 20
 
 class Snapshot:
     def __init__(self, store: Store, tree: str) -> None:
-        self.store, self.tree = store, tree
+        self.store = store
+        self.tree = tree
         self.entries = store.entries(tree)
         self._texts: dict[str, str] = {}
 
@@ -38,7 +39,8 @@ class FolderSnapshot(Snapshot):
     """The user's own files, which can be read before the first checkpoint exists."""
 
     def __init__(self, folder: Folder, names: Iterable[str]) -> None:
-        self._folder, self._names = folder, dict.fromkeys(sorted(names))
+        self._folder = folder
+        self._names = dict.fromkeys(sorted(names))
 
     @property
     def paths(self) -> Iterable[str]:

@@ -79,7 +79,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 def _recover() -> None:
     """Finish or undo any change to a user's folder that a kill cut short."""
-    from handrail.state_folders import journals_folder
+    from handrail.storage import journals_folder
 
     if any(journals_folder().glob("[!.]*")):
         from handrail.repository.journal import folders_with_journals

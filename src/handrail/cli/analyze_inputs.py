@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from handrail.atomic import replacing
 from handrail.errors import InputError
-from handrail.private_files import open_private
+from handrail.storage import open_private, replacing
 
 if TYPE_CHECKING:
     from handrail.analysis.library import Library
@@ -145,7 +144,7 @@ def writing(file: Path) -> Iterator[TextIO]:
 
 
 def _own_runs() -> Path:
-    from handrail.state_folders import runs_folder
+    from handrail.storage import runs_folder
 
     if not runs_folder().is_dir():
         raise InputError("you have no runs yet: name a PATH, or try handrail demo first")

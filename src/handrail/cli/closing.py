@@ -80,6 +80,8 @@ def _offer(result: Result, terminal: Terminal) -> Result | None:
             elif answer in ("l", "leave", "q"):
                 outcome.name_next_commands(result, terminal)
                 return None
+            elif answer not in ("d", "diff", "m", "more"):
+                terminal.note("Answer with one of the letters in brackets. Up recalls your text.")
         except InputError as error:  # a conflict or a limit, which leaves the other choices open
             terminal.note(f"{str(error)[0].upper()}{str(error)[1:]}.")
 

@@ -34,7 +34,8 @@ def run(options: Namespace) -> int:
     if options.json:
         print(json.dumps(comparison, indent=2))
         return 0
-    sheets, notes = compare_tables.sheets(comparison), compare_tables.notes(comparison)
+    sheets = compare_tables.sheets(comparison)
+    notes = compare_tables.notes(comparison)
     if options.markdown:
         parts = [*map(compare_tables.to_markdown, sheets), *map(compare_tables.escaped, notes)]
         print("\n\n".join(parts))

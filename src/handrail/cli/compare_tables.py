@@ -21,7 +21,8 @@ class Sheet:
 
 
 def sheets(comparison: dict[str, Any]) -> list[Sheet]:
-    configurations, pairs = comparison["configurations"], comparison["pairs"]
+    configurations = comparison["configurations"]
+    pairs = comparison["pairs"]
     has_ungraded = any(row["error"] or row["incomplete"] for row in configurations)
     rows = [_figures(row, has_ungraded) for row in configurations]
     header = list(dict.fromkeys(column for row in rows for column in row))
@@ -72,7 +73,8 @@ def _pair(pair: dict[str, Any]) -> list[str]:
 
 
 def notes(comparison: dict[str, Any]) -> list[str]:
-    lines, rows = [], comparison["configurations"]
+    lines = []
+    rows = comparison["configurations"]
     words = {"error": "ended in an error", "incomplete": "not done"}
     for row in rows:
         if apart := [f"{row[key]} {word}" for key, word in words.items() if row[key]]:
@@ -133,7 +135,8 @@ def to_terminal(sheet: Sheet) -> Table:
         table.add_column(Text(name), overflow="fold")
         if index and sheet.numeric:  # a heading wraps, so that the figures need not
             words = [*name.split(), *(row[index] for row in sheet.rows)]
-            table.columns[-1].justify, table.columns[-1].max_width = "right", max(map(len, words))
+            table.columns[-1].justify = "right"
+            table.columns[-1].max_width = max(map(len, words))
     for row in sheet.rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     return table

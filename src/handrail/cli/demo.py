@@ -25,7 +25,7 @@ def run(options: Namespace) -> int:
     from handrail.cli.terminal import Terminal
     from handrail.sandbox.bubblewrap import why_unusable
     from handrail.serving.api import start
-    from handrail.state_folders import runs_folder
+    from handrail.storage import runs_folder
 
     terminal = Terminal()
     given = flags.overrides(options)

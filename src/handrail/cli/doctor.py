@@ -100,7 +100,8 @@ def _chosen_sandbox(settings: "Settings") -> Iterator[Row]:
     from handrail.repository.removal import remove_tree
     from handrail.serving.episodes import open_episode
 
-    name, top = f"--sandbox {settings.sandbox.kind} ", Path(tempfile.mkdtemp()).resolve()
+    name = f"--sandbox {settings.sandbox.kind} "
+    top = Path(tempfile.mkdtemp()).resolve()
     try:
         (top / "project").mkdir()
         # These need the project, which only --verify uses.

@@ -34,7 +34,8 @@ def run_batch(
     warnings: Sequence[str],
     budget: float | None = None,
 ) -> int:
-    control, console = Control(budget, all_series(out, entries)), Console(highlight=False)
+    control = Control(budget, all_series(out, entries))
+    console = Console(highlight=False)
 
     def say(line: str, style: str = "") -> None:
         console.print(Text(printable(line), style), soft_wrap=True)
@@ -44,14 +45,16 @@ def run_batch(
         reason = f": {result.reason[:300]}" if result.reason else ""
         style = _STYLES.get(result.status, "")
         if result.tampering:
-            reason, style = f", and tampered: {result.tampering[:300]}", "red"
+            reason = f", and tampered: {result.tampering[:300]}"
+            style = "red"
         say(f"{result.id}{which} {result.status}{reason}", style)
 
     for warning in dict.fromkeys(warnings):
         say(warning, "yellow")
     _allow_many_files()
     with contextlib.ExitStack() as stack:
-        runner, workers = Runner(control), options.workers or _WORKERS
+        runner = Runner(control)
+        workers = options.workers or _WORKERS
         if options.cluster:
             from handrail.evaluation.cluster import Cluster
 

@@ -13,7 +13,8 @@ _MOST_SUMMARIES = 20
 
 def styled_patch(patch: bytes, whole: bool) -> Iterator[tuple[str, str]]:
     """Pieces of text, each with its style. Unless `whole` is set, long files are only named."""
-    room, left_out = _MOST_CHARACTERS, []
+    room = _MOST_CHARACTERS
+    left_out = []
     for section in diffs.sections(patch.decode("utf-8", "backslashreplace")):
         text = "".join(section.partition("\nGIT binary patch\n")[:2])
         if not whole and len(text) > min(room, _MOST_FILE_CHARACTERS):
@@ -37,5 +38,6 @@ def _style(line: str) -> str:
 def _summary(section: str) -> str:
     header, _, hunks = section.partition("\n@@")
     names = ", ".join(diffs.paths(header)) or header.partition("\n")[0][:200]
-    added, removed = hunks.count("\n+"), hunks.count("\n-")
+    added = hunks.count("\n+")
+    removed = hunks.count("\n-")
     return f"{names}: +{added:,} -{removed:,} lines, {len(section) / 1000:,.0f} kB"

@@ -102,7 +102,8 @@ def _start(options: Namespace) -> None:
     if not options.idle > 0:
         raise InputError("--idle must be more than 0")
     if options.task:
-        settings, mode = settings_for_task(options.preset, flags.overrides(options)), "copy"
+        settings = settings_for_task(options.preset, flags.overrides(options))
+        mode = "copy"
     else:
         repo = flags.repository(options)
         settings, mode = settings_for_folder(repo, options.preset, flags.overrides(options))
@@ -110,7 +111,8 @@ def _start(options: Namespace) -> None:
         name: getattr(options, name)
         for name in ("dataset", "task", "split", "recipes", "harness", "idle")
     }
-    order["settings"], order["mode"] = settings.model_dump(mode="json"), mode
+    order["settings"] = settings.model_dump(mode="json")
+    order["mode"] = mode
     order["repo"] = None if options.task else str(flags.repository(options))
     order["out"] = options.out and str(options.out)
     # -P, or a module in the project at hand could stand in for one of ours.

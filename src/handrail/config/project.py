@@ -10,8 +10,7 @@ from pathlib import Path
 from handrail.config.settings import flatten, load_settings
 from handrail.errors import InputError
 from handrail.printable import visible
-from handrail.private_files import open_private
-from handrail.state_folders import trust_folder
+from handrail.storage import open_private, trust_folder
 
 FILE_NAME = ".handrail.toml"
 _SETTINGS = {

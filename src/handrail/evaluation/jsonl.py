@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 
 from pydantic import TypeAdapter
 
-from handrail.atomic import replacing
 from handrail.errors import InputError
+from handrail.storage import replacing
 
 _Record = TypeVar("_Record")
 

@@ -1,6 +1,5 @@
 """Turns the user's request into the series of a batch, and checks it before anything runs."""
 
-import fcntl
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,6 +24,7 @@ from handrail.repository.removal import remove_tree
 from handrail.runs.log import folder_name
 from handrail.runs.state import RunState
 from handrail.sandbox.kinds import check_available
+from handrail.storage import claim
 
 _LOCK_NAME = ".lock"
 
@@ -116,10 +116,7 @@ def claiming(out: Path) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"cannot write to {out}: {error.strerror}") from None
     with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{out} is in use by a batch that is still going") from None
+        claim(lock, f"{out} is in use by a batch that is still going")
         yield folder
 
 

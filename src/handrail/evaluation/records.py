@@ -40,8 +40,7 @@ def _json(file: Path) -> Iterator[Any]:
     lines = total = 0  # of what has been dropped from `text`, and of what has been read
     try:
         with file.open("rb") as data:
-            encoding = json.detect_encoding(data.peek(4)[:4])
-            stream = io.TextIOWrapper(data, encoding, newline="")
+            stream = io.TextIOWrapper(data, "utf-8-sig", newline="")
             is_over = False
             while True:
                 try:

@@ -11,7 +11,7 @@ from handrail.errors import InputError
 from handrail.evaluation.cache import cached, run_program
 from handrail.evaluation.task import ENGINES, ROOT, with_image
 from handrail.repository.checkouts import Checkout
-from handrail.repository.git import git
+from handrail.repository.git import git, start_from
 from handrail.repository.removal import remove_tree
 from handrail.sandbox.engines import platform_options
 
@@ -41,7 +41,7 @@ def _has_held(folder: Path, path: str) -> bool:
 
 def _check_out(folder: Path, address: str, commit: str) -> None:
     """With the submodules that are checked out at `address`, if that is a folder."""
-    _take_history(folder, address, commit)
+    start_from(folder, address, commit, "main")
     git("read-tree", "--reset", "-u", "HEAD", cwd=folder, env=_PLAIN)
     checkout = Checkout.at(folder)
     for path, wanted in checkout.submodules().items() if checkout else ():
@@ -64,18 +64,9 @@ def _drop_later_history(checkout: Checkout, spare: Path) -> None:
     checkout.git_dir.rename(spare)
     (folder / ".git").unlink(missing_ok=True)
     git("config", "--file", f"{spare}/config", "core.worktree", str(folder), cwd=spare.parent)
-    _take_history(folder, str(spare), "HEAD")
+    start_from(folder, str(spare), "HEAD", "main")
     git("read-tree", "HEAD", cwd=folder)
     remove_tree(spare)
-
-
-def _take_history(folder: Path, address: str, commit: str) -> None:
-    """Fetching into a new repository brings a commit's ancestors and their tags, and no more."""
-    git("init", "--quiet", "--template=", cwd=folder, env=_PLAIN)
-    git("symbolic-ref", "HEAD", "refs/heads/main", cwd=folder)
-    options = ("--quiet", "--update-head-ok", "--update-shallow", "--no-recurse-submodules")
-    wanted = f"{commit}:refs/heads/main"
-    git("fetch", *options, "--", address, wanted, cwd=folder, env={"GIT_TERMINAL_PROMPT": "0"})
 
 
 def commit_all(folder: Path) -> None:

@@ -13,7 +13,7 @@ from handrail.forge.services import Forge
 from handrail.repository.git import GitError, git
 from handrail.repository.locating import surrounding_repository
 from handrail.repository.removal import remove_tree
-from handrail.state_folders import runs_folder
+from handrail.storage import runs_folder
 
 _PASSING_FAULT = re.compile(
     r"(error:|HTTP) (5\d\d|429)\b|Empty reply from server|Connection reset|unexpected disconnect"

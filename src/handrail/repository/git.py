@@ -36,6 +36,16 @@ def git(
     return done.stdout
 
 
+def start_from(folder: Path, address: str, commit: str, branch: str, *options: str) -> None:
+    """Make a repository whose branch is at another's commit, with nothing that came after it."""
+    ref = f"refs/heads/{branch}"
+    git("init", "--quiet", "--template=", "--object-format=sha1", cwd=folder)
+    git("symbolic-ref", "HEAD", ref, cwd=folder)
+    usual = ("--quiet", "--update-head-ok", "--update-shallow", "--no-recurse-submodules")
+    wanted = ("--", address, f"{commit}:{ref}")
+    git("fetch", *usual, *options, *wanted, cwd=folder, env={"GIT_TERMINAL_PROMPT": "0"})
+
+
 def names(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
 

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
-from handrail.atomic import replacing
 from handrail.repository.folder import File
 from handrail.repository.store import Update
-from handrail.state_folders import journals_folder
+from handrail.storage import journals_folder, replacing
 
 # drafting: no file is replaced yet. swapping: every draft is written, and files may have been
 # replaced. undoing: that failed, and they are being put back.

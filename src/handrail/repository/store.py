@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from handrail.atomic import replacing
 from handrail.repository.folder import File
 from handrail.repository.git import GitError, as_input, git, line, names, private_env
+from handrail.storage import replacing
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 NO_OBJECT = "0" * 40

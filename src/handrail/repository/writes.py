@@ -14,13 +14,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from handrail.atomic import replacing
 from handrail.errors import InputError
-from handrail.private_files import make_private_folder
 from handrail.repository.folder import File, Folder
 from handrail.repository.journal import Receipt
 from handrail.repository.store import Entry, Store, Update
-from handrail.state_folders import writes_folder
+from handrail.storage import make_private_folder, replacing, writes_folder
 
 
 @dataclass(frozen=True)

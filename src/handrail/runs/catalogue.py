@@ -12,11 +12,10 @@ from typing import Literal
 
 from handrail.errors import HandrailError, InputError
 from handrail.printable import listed
-from handrail.private_files import make_private_folder
 from handrail.runs.folder import RunFolder
 from handrail.runs.log import LOG_NAME, is_being_written, read_start
 from handrail.site.tree import was_left_live
-from handrail.state_folders import links_folder, runs_folder
+from handrail.storage import links_folder, make_private_folder, runs_folder
 
 _SHORTEST_NAME = 4
 _DAY = 24 * 3600

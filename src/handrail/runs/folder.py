@@ -15,12 +15,11 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from handrail.atomic import replacing
 from handrail.errors import InputError, SandboxError
 from handrail.repository import transaction
 from handrail.repository.checkouts import Checkout
 from handrail.repository.conversion import as_checked_out
-from handrail.repository.git import git
+from handrail.repository.git import git, start_from
 from handrail.repository.locating import existing_folder, repository_top, surrounding_checkout
 from handrail.repository.patches import read_patch
 from handrail.repository.removal import empty_out, remove_tree
@@ -39,7 +38,7 @@ from handrail.runs.log import (
 )
 from handrail.runs.state import RunState, Spent
 from handrail.site.tree import was_left_live
-from handrail.state_folders import runs_folder
+from handrail.storage import replacing, runs_folder
 
 _STORE_NAME = "checkpoints"
 
@@ -385,11 +384,7 @@ class RunFolder:
         draft = self.published.with_suffix(".draft")
         remove_tree(draft)
         draft.mkdir()
-        git("init", "--quiet", "--template=", cwd=draft)
-        git("symbolic-ref", "HEAD", "refs/heads/base", cwd=draft)
-        options = ("--quiet", "--update-head-ok", "--update-shallow", "--no-tags")
-        wanted = (str(checkout.folder), f"{base.commit}:refs/heads/base")
-        git("fetch", *options, "--no-recurse-submodules", "--", *wanted, cwd=draft)
+        start_from(draft, str(checkout.folder), base.commit, "base", "--no-tags")
         git("reset", "--quiet", "--hard", "--no-recurse-submodules", cwd=draft)
         draft.rename(self.published)
 

@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from handrail import diffs
-from handrail.atomic import replacing
 from handrail.checks.evidence import Evidence
 from handrail.config.model import REPLAY
 from handrail.messages import Usage
@@ -15,6 +14,7 @@ from handrail.runs.events import FORMAT, Choice
 from handrail.runs.folder import RunFolder
 from handrail.runs.state import RunState
 from handrail.stop_reasons import StopReason
+from handrail.storage import replacing
 
 _WORDS: dict[str, str] = {
     StopReason.SUBMITTED: "Submitted",

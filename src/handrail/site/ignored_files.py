@@ -15,7 +15,9 @@ class IgnoredFiles:
         self, theirs: Folder, ours: Folder, is_masked: Callable[[str], bool], copied_at: int
     ) -> None:
         """A file that has not changed since `copied_at`, in nanoseconds, is in the copy already."""
-        self._theirs, self._ours, self._is_masked = theirs, ours, is_masked
+        self._theirs = theirs
+        self._ours = ours
+        self._is_masked = is_masked
         self._copied_at: int | None = copied_at
         self._samples: dict[str, Signatures] = {}
         self._copied: Signatures = {}
@@ -31,7 +33,8 @@ class IgnoredFiles:
                 self._remove_deleted(entry)
                 if entry in samples:
                     self._copy_changed(entry)
-        self._samples, self._copied_at = samples, None
+        self._samples = samples
+        self._copied_at = None
 
     def _scan(self, entry: str, most_files: int) -> Signatures:
         found = islice(self._theirs.walk(entry), most_files)

@@ -33,7 +33,8 @@ class MountedFolders:
 
 def _sample(path: Path) -> list[tuple[int, ...]]:
     """The signatures of a folder's top files and first subfolders, which an install changes."""
-    waiting, found = [(str(path), 0)], []
+    waiting = [(str(path), 0)]
+    found = []
     for entry, depth in waiting:
         with contextlib.suppress(OSError):
             found.append(signature(os.lstat(entry)))

@@ -40,7 +40,8 @@ class Project:
         self._redactor: Redactor | None = None
         checkouts = self.listing.checkouts
         self.ignore_rules = inherited_rules(checkouts[""], folder) if "" in checkouts else b""
-        self._checkouts, self._prefix_in_checkout = checkouts, self.prefix
+        self._checkouts = checkouts
+        self._prefix_in_checkout = self.prefix
         self.object_folders = [
             objects
             for checkout in checkouts.values()
@@ -48,7 +49,8 @@ class Project:
             for objects in checkout.object_folders()
         ]
         if self.top != folder and not with_surroundings:
-            self.listing, self.top = self._narrowed(), folder
+            self.listing = self._narrowed()
+            self.top = folder
         self.origin = [origin, *origin.parents][self.prefix.count("/")]
         self.dependencies = self._dependencies(store) if published else []
         self.hidden = build_caches(self.origin, self.dependencies)  # the model finds them empty

@@ -8,12 +8,12 @@ import functools
 import json
 from pathlib import Path
 
-from handrail.atomic import replacing
 from handrail.repository.store import Store
 from handrail.secrets.redaction import Redactor
 from handrail.secrets.searching import as_text
 from handrail.secrets.values import Secret
 from handrail.site.private_secrets import PrivateSecrets
+from handrail.storage import replacing
 
 # The store holds the same bytes already, and no export or upload takes it along.
 _FILE_NAME = "private.json"

@@ -13,7 +13,8 @@ _SOURCES = tuple(".c .h .cc .hh .cpp .hpp .cxx .hxx .cu .cuh .pyx .pxd .pxi .rs 
 _LIBRARIES = ("*.so", "*.so.[0-9]*", "*.node", "*.pyd", "*.dylib")
 # Installed packages, and the folders in which Cargo and CMake build dependencies.
 _OTHERS_FOLDERS = ("node_modules", "site-packages", "dist-packages", "deps", "_deps")
-_SECONDS, _MOST_OUTPUT = 120, 1 << 20
+_SECONDS = 120
+_MOST_OUTPUT = 1 << 20
 
 
 def stale_builds(site: Site, changed: Iterable[str]) -> list[str]:
@@ -44,7 +45,8 @@ def stale_builds(site: Site, changed: Iterable[str]) -> list[str]:
 
 
 def _own_libraries(site: Site) -> set[str]:
-    skipped, wanted = _named(".git", *_OTHERS_FOLDERS), _named(*_LIBRARIES)
+    skipped = _named(".git", *_OTHERS_FOLDERS)
+    wanted = _named(*_LIBRARIES)
     signs = _named(*SIGNS_OF_AN_ENVIRONMENT)
     found = _find(site, f"{skipped} -prune -o {signs} -print -o -type f {wanted} -print")
     marks = {name for name in found if posixpath.basename(name) in SIGNS_OF_AN_ENVIRONMENT}

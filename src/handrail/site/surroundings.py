@@ -16,9 +16,12 @@ from handrail.site.project import Project
 class Surroundings:
     def __init__(self, project: Project, copy: Path, store: Store, ready: Path) -> None:
         """`ready` is a file that is touched once the copy has been set up."""
-        self._prefix, self._listing = project.prefix, project.listing
-        self._theirs, self._ours = Folder(project.top), Folder(copy)
-        self._store, self._ready = store, ready
+        self._prefix = project.prefix
+        self._listing = project.listing
+        self._theirs = Folder(project.top)
+        self._ours = Folder(copy)
+        self._store = store
+        self._ready = ready
 
     def changed(self) -> list[str]:
         """The changed, new and deleted files that are not ignored. Each path starts with `..`."""

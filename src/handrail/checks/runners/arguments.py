@@ -14,7 +14,8 @@ class Argument(NamedTuple):
 
 def arguments(words: Sequence[Word], with_values: Collection[str]) -> list[Argument]:
     """The options named in `with_values` take the next word, unless they have an `=`."""
-    found, waiting = [], iter(words)
+    found = []
+    waiting = iter(words)
     for word in waiting:
         name, equals, value = word.value.partition("=")
         if not name.startswith("-"):

@@ -104,7 +104,8 @@ class Cargo(Runner):
 
     def script(self, selection: Selection) -> str:
         head, for_cargo, for_tests = self._parts()
-        targets, lines = self._targets(self.files), []
+        targets = self._targets(self.files)
+        lines = []
         has_filter = any(each.name in ("", "--skip") for each in for_cargo + for_tests)
         is_exact = not has_filter or any(each.name == "--exact" for each in for_tests)
         for target in (targets[unit] for unit in selection.units if unit in targets):
@@ -127,7 +128,9 @@ class Cargo(Runner):
         )
 
     def events(self, report: bytes) -> Iterator[TestEvent]:
-        text, targets, left = report.decode(errors="replace"), self._targets(self.files), set()
+        text = report.decode(errors="replace")
+        targets = self._targets(self.files)
+        left = set()
         for unit, output, status in _SECTION.findall(text):
             if unit in targets:
                 left.add(unit)
@@ -139,16 +142,19 @@ class Cargo(Runner):
 
     def _read(self, target: _Target, output: str, status: str) -> Iterator[TestEvent]:
         """With one thread, Rust prints a test's name before it runs, and its result after."""
-        unit, failures = target.unit, dict(_FAILURE.findall(output))
+        unit = target.unit
+        failures = dict(_FAILURE.findall(output))
         _, *parts = _BEGINNING.split(re.sub(r"(?ms)^failures:$.*?^test result:", "", output))
         is_interrupted = False
         for name, rest in zip(parts[::2], parts[1::2], strict=True):
-            id, ending = self._id(target, name), _ENDING.findall(rest.partition("\n\n")[0])[-1:]
+            id = self._id(target, name)
+            ending = _ENDING.findall(rest.partition("\n\n")[0])[-1:]
             yield TestEvent(event="started", unit=unit, id=id)
             if ending in (["ok"], ["ignored"]):
                 yield TestEvent(event="passed" if ending == ["ok"] else "skipped", unit=unit, id=id)
             elif ending or status:
-                is_interrupted, why = not ending, str(failures.get(name, rest))[:6000]
+                is_interrupted = not ending
+                why = str(failures.get(name, rest))[:6000]
                 yield TestEvent(event="failed", unit=unit, id=id, message=_why(why), output=why)
         if not status or is_interrupted:
             return
@@ -168,7 +174,8 @@ class Cargo(Runner):
             while (path := posixpath.join(folder, example[1])) not in self.files and folder:
                 folder = posixpath.dirname(folder)
             return f"{posixpath.normpath(path)}::{example[2] or 'crate'} (documentation)"
-        file, folder = target.root, posixpath.dirname(target.root)
+        file = target.root
+        folder = posixpath.dirname(target.root)
         for module in name.split("::")[:-1]:
             folder = f"{folder}/{module}"
             file = next((p for p in (f"{folder}.rs", f"{folder}/mod.rs") if p in self.files), file)
@@ -193,7 +200,8 @@ class Cargo(Runner):
             return [each.value for each in given if each.name in names]
 
         top = posixpath.normpath([*values("--manifest-path"), "Cargo.toml"][0])
-        packages, manifest = values("-p", "--package"), _manifests(files).get(top, {})
+        packages = values("-p", "--package")
+        manifest = _manifests(files).get(top, {})
         members = manifest.get("workspace", {}).get("members", [])
         if not packages and not values("--workspace", "--all"):
             usual = ["."] if "package" in manifest else members
@@ -233,10 +241,12 @@ def _manifests(files: Snapshot) -> dict[str, dict[str, Any]]:
 
 @lru_cache(maxsize=1024)
 def _targets_of(path: str, files: Snapshot) -> list[_Target]:
-    manifest, folder = _manifests(files)[path], path.removesuffix("Cargo.toml")
+    manifest = _manifests(files)[path]
+    folder = path.removesuffix("Cargo.toml")
     if not (package := manifest.get("package", {}).get("name")):
         return []
-    library, found = manifest.get("lib", {}), []
+    library = manifest.get("lib", {})
+    found = []
     if (root := posixpath.normpath(folder + library.get("path", "src/lib.rs"))) in files:
         is_linkable = {"lib", "rlib", "proc-macro"} & set(library.get("crate-type", ["lib"]))
         wanted = {"--lib": library.get("test", True), "--doc": library.get("doctest", is_linkable)}

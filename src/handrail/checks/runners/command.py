@@ -68,7 +68,8 @@ class OtherCommand(Runner):
             for case in ElementTree.fromstring(document).iter("testcase"):
                 names = (case.get("file"), case.get("classname"), case.get("name"))
                 failure = next((each for each in case if each.tag in ("failure", "error")), None)
-                id, unit = "::".join(filter(None, names)), self.command
+                id = "::".join(filter(None, names))
+                unit = self.command
                 if failure is not None:
                     output = failure.text or ""
                     message = (failure.get("message") or output).strip().partition("\n")[0]

@@ -122,11 +122,13 @@ class _Package:
     is_over: bool = False
 
     def read(self, record: dict[str, Any], build_output: str) -> Iterator[TestEvent]:
-        action, name = record.get("Action"), record.get("Test", "")
+        action = record.get("Action")
+        name = record.get("Test", "")
         if action == "output" and not _FRAMING.match(record["Output"]):
             self.outputs[name].append(record["Output"])
         elif action in ("run", "cont"):
-            self.running[name], self.has_tests = None, True
+            self.running[name] = None
+            self.has_tests = True
         elif action == "pause":
             self.running.pop(name, None)
         elif action in ("pass", "fail", "skip") and name:
@@ -146,7 +148,8 @@ class _Package:
             yield from self._result(name, "fail", 0)
         self.running.clear()
         if failed and not self.has_tests:
-            self.is_over, output = True, build_output + "".join(self.outputs[""])
+            self.is_over = True
+            output = build_output + "".join(self.outputs[""])
             yield TestEvent(event="unloadable", unit=self.unit, message=_why(output), output=output)
         elif ran_to_end or not self.has_failures:
             if failed and not self.has_failures:

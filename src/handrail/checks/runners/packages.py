@@ -55,7 +55,8 @@ def spelled_out(text: str, files: Snapshot, adapt: Adapter) -> Script:
 
 class _Speller:
     def __init__(self, files: Snapshot, adapt: Adapter) -> None:
-        self._packages, self._adapt = packages(files), adapt
+        self._packages = packages(files)
+        self._adapt = adapt
 
     def text(self, text: str, folder: str, depth: int) -> Script:
         replacements: list[tuple[list[Word], Script | None]] = []

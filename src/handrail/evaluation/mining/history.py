@@ -16,7 +16,9 @@ from handrail.repository.git import GitError, line
 from handrail.repository.store import Store
 from handrail.repository.test_paths import is_source, is_test
 
-_MOST_SOURCE_FILES, _MOST_PATCH_BYTES, _MOST_TEST_BYTES = 20, 50_000, 1_000_000
+_MOST_SOURCE_FILES = 20
+_MOST_PATCH_BYTES = 50_000
+_MOST_TEST_BYTES = 1_000_000
 _MOST_UNITS = 30
 
 
@@ -101,13 +103,15 @@ def versions(store: Store, commit: Commit) -> list[Snapshot]:
 
 
 def separate(commit: Commit, old: Snapshot, new: Snapshot, runner: Runner) -> Change:
-    store, sides = old.store, split(runner, old, new)
+    store = old.store
+    sides = split(runner, old, new)
     sources = list(filter(is_source, sides.source))
     if not sides.tests or not sources:
         raise Unusable(f"it does not change both the source and the tests of `{runner.command}`")
     changes = store.changes(sides.new_tests_tree, new.tree)
     fixed = store.edit(old.tree, {each.path: each.after for each in changes})
-    patch, test_patch = store.diff(old.tree, fixed), store.diff(old.tree, sides.new_tests_tree)
+    patch = store.diff(old.tree, fixed)
+    test_patch = store.diff(old.tree, sides.new_tests_tree)
     is_large = len(patch) > _MOST_PATCH_BYTES or len(test_patch) > _MOST_TEST_BYTES
     if is_large or len(sources) > _MOST_SOURCE_FILES:
         raise Unusable("it is too large to be one issue")

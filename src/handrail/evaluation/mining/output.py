@@ -1,6 +1,5 @@
 """The tasks file and, beside it, the record of each commit that was tried."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from typing import Any
 from handrail.errors import InputError
 from handrail.evaluation.jsonl import AppendOnlyFile
 from handrail.evaluation.tasks.own import OwnTask
+from handrail.storage import claim
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,7 @@ def claiming(tasks_file: Path) -> Iterator[Output]:
     except OSError as error:
         raise InputError(f"cannot write to {tasks_file}: {error.strerror}") from None
     with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{tasks_file} is in use by another handrail mine") from None
+        claim(lock, f"{tasks_file} is in use by another handrail mine")
         yield Output(tasks_file)
 
 

@@ -18,7 +18,9 @@ _CONTINUED = re.compile(r"""(["'`]) *\+?\n[+ ]*[frb]*\1""")  # a string, on its 
 _IMPORT = re.compile(r"(from|import) ")
 _EXPORT = re.compile(r"export |(module\.)?exports\b|__all__")
 _PLACEHOLDER = re.compile(r"\$?\{[^}]*\}|%\(?\w*\)?\w|\\.")
-_SHORTEST_LEAK, _SHORTEST_WORDING, _FEWEST_WORDS = 25, 12, 3
+_SHORTEST_LEAK = 25
+_SHORTEST_WORDING = 12
+_FEWEST_WORDS = 3
 _MOST_NEEDED = 30
 
 
@@ -31,7 +33,8 @@ def from_message(change: Change) -> str:
 
 def leaked_line(change: Change, issue: str) -> str | None:
     """A line of the fix that the issue quotes. One that the tests have too is only a use of it."""
-    text, uses = _squeezed(issue), _squeezed("\n".join(_added(change, change.tests)))
+    text = _squeezed(issue)
+    uses = _squeezed("\n".join(_added(change, change.tests)))
     for line in _added(change, change.sources):
         code = _squeezed(line)
         is_code = len(code) >= _SHORTEST_LEAK and re.search(r"[=(\[]", _STRING.sub("", line))
@@ -43,7 +46,8 @@ def leaked_line(change: Change, issue: str) -> str | None:
 def with_interface(change: Change, issue: str) -> str:
     """No model can guess a new name or a message's exact words, so the issue gives them."""
     code = [path for path in change.sources if has_outline(path)]
-    source, tests = _added(change, code), _added(change, change.tests)
+    source = _added(change, code)
+    tests = _added(change, change.tests)
     in_tests = set(_NAME.findall("\n".join(tests)))
     old_source, old_tests = (
         "\n".join(change.old.texts(paths).values()) for paths in (change.sources, change.tests)
