@@ -8,6 +8,7 @@ import handrail
 from handrail.agent.launch import start
 from handrail.config.settings import load_settings
 from handrail.episode.listener import Listener
+from handrail.runs.log import read_events
 from tests.scripting import (
     CHECK,
     FIX,
@@ -184,3 +185,9 @@ def test_a_command_that_speaks_of_a_full_disk_is_not_one(project):
     assert result.stop_reason == "bad_input"
     result, _ = fix_with([Status(400, message="No space left on device")], project)
     assert result.stop_reason == "provider_error"
+
+
+def test_the_log_is_in_order_of_time_so_a_check_is_counted_once(project):
+    result, _ = fix_with([bash(FIX), bash("submit")], project, agent__verify=CHECK)
+    times = [event.time for event in read_events(result.run)]
+    assert times == sorted(times)

@@ -160,6 +160,8 @@ class Episode:
 
     def record(self, event: events.Event) -> None:
         with self._log_lock:
+            # A run's seconds are the gaps between events, so their times must stay in order.
+            event = replace(event, time=time.time())
             self._log.append(event)
             self.state.apply(event)
         if not self.shown_by:
