@@ -64,3 +64,18 @@ def test_a_killed_run_shows_its_latest_attempt_and_resumes_it(project, tmp_path)
     assert (result.stop_reason, result.attempts, result.steps) == ("submitted", 2, 4)
     assert "first try" not in sent(server)
     assert main(["apply", str(run)]) == 0
+
+
+def test_an_earlier_attempts_patch_keeps_its_failed_check(project):
+    with ScriptedServer("chat", [WRONG, bash("ls")]) as server:
+        settings = model_settings(server) | SETTINGS | {"limits.steps": 2}
+        result = handrail.fix("add is wrong", project, sandbox="host", settings=settings)
+    assert b"first try" in result.patch
+    assert (result.stop_reason, result.verified_after) == ("step_limit", False)
+
+
+def test_the_models_of_several_attempts_need_no_other_name(project):
+    with ScriptedServer("chat", lambda _: bash(f"{FIX}\nsubmit")) as server:
+        settings = model_settings(server) | {"agent.best_of": 2, "agent.evidence": False}
+        settings["agent.models"] = [settings.pop("model.name")]
+        assert handrail.fix("add is wrong", project, sandbox="host", settings=settings).patch

@@ -102,3 +102,10 @@ def test_a_patch_that_was_thrown_away_is_carried_though_its_file_has_other_edits
     edit(home, "a / 3", "a / 3  # mine")
     assert "in place again" in sent(follow_up("go on", "submit"))
     assert b"+    return a + b" in patch_at(latest())
+
+
+def test_an_unfinished_patch_that_was_applied_is_built_on(home):
+    fix(FIX_ADD, flags=["--max-steps=1"], status=1)
+    assert main(["apply"]) == 0
+    work(["resume", "--max-steps=9"], "sed -i 's/a + b/b + a/' calc.py", "submit")
+    assert main(["apply"]) == 0 and "b + a" in (home / "calc.py").read_text()

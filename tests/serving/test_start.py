@@ -25,7 +25,7 @@ def test_an_issue_file_brings_its_images_and_the_run_is_listed(project, tmp_path
 
 def test_one_object_stops_runs_by_its_deadline_or_when_it_is_set(project, tmp_path):
     model = write_script(tmp_path / "a.traj", FIX, "submit")
-    late = handrail.Cancel(seconds=0)
+    late = handrail.Cancel(0)
     stopped = handrail.Cancel()
     stopped.set()
     runs = [

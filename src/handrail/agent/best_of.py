@@ -230,7 +230,7 @@ class _Sibling(Listener):
         self._name = f"Attempt {number}"
         self._parent = parent
         self._number = number
-        self.wants_stop = Cancel(parent.wants_stop)
+        self.wants_stop = Cancel(sources=[parent.wants_stop])
         self.shared_budget = parent.shared_budget
         self.hints = parent.hints
         self.credentials = parent.credentials

@@ -114,9 +114,9 @@ def resume(
         episode = Episode(run, log, settings, listener)
         episode.shown_by = shown_by
         # A pull request's patch, and a task's, always starts from the same files.
-        starts_anew = is_rebuilt or (
-            has_finished and not (state.started.base or state.started.task_id)
-        )
+        is_fixed = state.started.base or state.started.task_id
+        # Once a patch is applied, even an unfinished one, the work goes on from the user's files.
+        starts_anew = is_rebuilt or (not is_fixed and (has_finished or run.is_applied()))
         if repo or starts_anew:
             repo = existing_folder(repo or state.started.repo)
         if repo and is_rebuilt:
@@ -313,6 +313,8 @@ def _ready(settings: Settings, state: RunState, given: Credentials) -> tuple[Set
         raise InputError("--attempts needs a private copy, so it cannot go with sandbox.in_place")
     if given.secrets and len({name.partition("/")[0] for name in settings.agent.models}) > 1:
         raise InputError("a key or headers for one run cannot go to models of several providers")
+    if settings.agent.best_of > 1 and settings.agent.models and not settings.model.name:
+        settings = settings.override({"model.name": settings.agent.models[-1]})
     model = choose_model(settings.model, state, given)
     for number in range(len(settings.agent.models) if settings.agent.best_of > 1 else 0):
         choose_model(_for_attempt(settings, number + 1).model, RunState(), given)

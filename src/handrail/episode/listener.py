@@ -5,7 +5,7 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
@@ -44,7 +44,9 @@ class Cancel(threading.Event):
     Poll it with `is_set`, since `wait` sees only `set`.
     """
 
-    def __init__(self, *sources: threading.Event, seconds: float | None = None) -> None:
+    def __init__(
+        self, seconds: float | None = None, *, sources: Sequence[threading.Event] = ()
+    ) -> None:
         super().__init__()
         self._sources = sources
         self._deadlines: tuple[Deadline, ...] = ()
@@ -101,7 +103,7 @@ class Listener:
     @property
     def cancel(self) -> Cancel:
         """Ends a reply, a command or a check: at a pause, a stop or the deadline."""
-        return Cancel(self.wants_pause, self.wants_stop)
+        return Cancel(sources=[self.wants_pause, self.wants_stop])
 
     def see(self, event: Event, state: RunState) -> None:
         """Called after each event is logged."""

@@ -351,6 +351,16 @@ class RunFolder:
         undoing = {name: Update(after, before) for name, (before, after) in updates.items()}
         return not _holds(folder, undoing)
 
+    def is_applied(self) -> bool:
+        """Whether the user has taken the latest patch into the run's own checkout."""
+        if not self._applied_file.exists():
+            return False
+        patch = self.saved_patch()
+        folder = Path(self.state.started.repo)
+        if str(folder) not in self._applications(patch) or not folder.is_dir():
+            return False
+        return self.was_taken(patch, folder, self.updates_for(patch, folder))
+
     def is_kept_elsewhere(self, patch: bytes) -> bool:
         """Whether the checkout has it, or some branch has the commit that `apply` made of it."""
         folder = existing_folder(self.state.started.repo)

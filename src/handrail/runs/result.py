@@ -157,6 +157,9 @@ def _result(run: RunFolder) -> Result:
 def _verdict(state: RunState) -> bool | None:
     """Whether the check passed. Only a check of exactly the patch's files counts."""
     assert state.stopped
+    tree = state.stopped.tree
+    if tree and any(each.tree == tree for each in state.abandoned):
+        return state.verdicts.get(tree)
     if not state.verifications:
         return None
     last = state.verifications[-1]

@@ -79,6 +79,7 @@ class RunState:
         self.tools: tuple[Tool, ...] = ()
         # Each tree, with the first step that had it.
         self.checkpoints: list[tuple[int, str]] = []
+        self.verdicts: dict[str | None, bool] = {}  # of the check, by tree, over all attempts
         self.abandoned: list[events.Abandoned] = []
         self.rounds: list[Round] = []
         self._carried: str | None = None  # the files with which the latest follow-up began
@@ -167,6 +168,7 @@ class RunState:
                 self.check_before = event
             case events.Verified():
                 self.verifications.append(event)
+                self.verdicts[event.tree] = event.passed
             case events.Checked():
                 self.checked = event
                 self._is_check_untold = True
@@ -239,6 +241,7 @@ class RunState:
         has_new_check = event.settings["agent"]["verify"] != self.settings["agent"]["verify"]
         if has_new_check:
             self.verified_before = self.check_before = None
+            self.verdicts.clear()
         # A run that was killed after it submitted stays submitted. Resuming one that stopped
         # normally means that the user wants more work.
         has_ended = self.stopped and self.stopped.reason == self.ending

@@ -82,7 +82,7 @@ class Run:
         self._caller = _Caller(self._add, approve)
         self._caller.credentials = credentials
         if cancel:
-            self._caller.wants_stop = Cancel(cancel)
+            self._caller.wants_stop = Cancel(sources=[cancel])
         if terminal:
             self._outcome.set_result(work(terminal))
             return
