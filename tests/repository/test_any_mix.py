@@ -127,9 +127,9 @@ class Case:
         self.story.append(command.format(file=file, n=number, line=self.rng.randint(1, 8)))
         return self.story[-1]
 
-    def work(self):
+    def work(self, among=None):
         """What the user has added, deleted and dedented, as far as their folder shows it."""
-        text = "".join(self.files().values())
+        text = "".join(each for name, each in self.files().items() if not among or name in among)
         added = set(re.findall(r"user\w+", text))
         deleted = {name for name in self.deleted if name not in text}
         dedented = self.dedented & set(re.findall(r"(?m)^\w+", text))
@@ -150,8 +150,13 @@ class Case:
         work = self.work()
         uncommitted = self.uncommitted()
         yield
-        for wanted, earlier, found in zip(uncommitted, work, self.work(), strict=True):
+        # While all of their files stand, an old version under a name that is free takes nothing.
+        all_stand = before.keys() <= snapshot(self.repo).keys()
+        for wanted, found in zip(
+            uncommitted, self.work(before if all_stand else None), strict=True
+        ):
             assert wanted - self.revived <= found, "\n".join(self.story)
+        for earlier, found in zip(work, self.work(), strict=True):
             self.revived |= found - earlier
         if snapshot(self.repo) != before and not (may_keep and self.rng.random() < 0.7):
             self.story.append("undo")

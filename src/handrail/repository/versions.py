@@ -103,14 +103,15 @@ class Versions:
         return not located or located[0].config.get("core.filemode") != "false"
 
     def history(self, name: str, tracked: Tracked) -> Iterator[bytes]:
-        """Every version of the file in any commit."""
+        """Every version of the file in any commit, even one that the user has since reset."""
         if not (located := self._locate(name)):
             return
         checkout, path = located
         if (name, tracked) not in self._histories:
-            options = ("--all", "--full-history", "-c", "--raw", "--no-abbrev", "--no-renames")
+            commits = ("--all", "--reflog")
+            options = ("--full-history", "-c", "--raw", "--no-abbrev", "--no-renames")
             plain = ("--format=", "--no-show-signature", "--no-follow", "--root")
-            log = checkout.unfiltered("log", *options, *plain, "--", path)
+            log = checkout.unfiltered("log", *commits, *options, *plain, "--", path)
             ids = dict.fromkeys(re.findall(rb"(?m)^:.* (\w{40,}) [A-Z]+\t", log))
             self._histories[name, tracked] = [Entry(REGULAR, id.decode()) for id in ids]
         entries = self._histories[name, tracked]
