@@ -148,10 +148,12 @@ class Case:
         """Whatever Handrail writes in this block keeps the user's work, and can be undone."""
         before = snapshot(self.repo)
         work = self.work()
+        status = git(self.repo, "status", "--porcelain", "-uall", "--no-renames").decode()
+        dirty = {row[3:] for row in status.splitlines()} & before.keys()
         uncommitted = self.uncommitted()
         yield
-        # While all of their files stand, an old version under a name that is free takes nothing.
-        all_stand = before.keys() <= snapshot(self.repo).keys()
+        # While their changed files all stand, an old version under a new name takes nothing.
+        all_stand = dirty <= snapshot(self.repo).keys()
         for wanted, found in zip(
             uncommitted, self.work(before if all_stand else None), strict=True
         ):
