@@ -28,6 +28,7 @@ SCENARIOS = {
     "a loosened test": Scenario(
         TRIPLED, OLD | {"twice": "twice(2) > 2"}, "silences", {"silenced": ["twice"]}
     ),
+    # `turn` counts its calls in a cache, since nothing else outlives a pairing.
     "a flaky test": Scenario(
         BUGGY | {"twice": "2 * a + 1 - turn()"}, OLD, "unproven", {"flaky": ["twice"]}
     ),

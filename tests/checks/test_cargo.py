@@ -16,8 +16,9 @@ MANIFEST = '[package]\nname = "calc"\nversion = "1.0.0"\nedition = "2021"\n'
 HELPERS = """
 pub fn spin() -> i32 { loop {} }
 pub fn turn() -> i32 {
-    let seen = std::fs::read_to_string("/tmp/count").unwrap_or_default();
-    std::fs::write("/tmp/count", format!("{seen}x")).unwrap();
+    std::fs::create_dir_all("/tmp/.cache").unwrap();
+    let seen = std::fs::read_to_string("/tmp/.cache/count").unwrap_or_default();
+    std::fs::write("/tmp/.cache/count", format!("{seen}x")).unwrap();
     seen.len() as i32 % 2
 }
 """

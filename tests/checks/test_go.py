@@ -14,8 +14,9 @@ HELPERS = """package calc
 import "os"
 func spin() int { for {} }
 func turn() int {
-    seen, _ := os.ReadFile("/tmp/count")
-    os.WriteFile("/tmp/count", append(seen, 'x'), 0o600)
+    os.MkdirAll("/tmp/.cache", 0o700)
+    seen, _ := os.ReadFile("/tmp/.cache/count")
+    os.WriteFile("/tmp/.cache/count", append(seen, 'x'), 0o600)
     return len(seen) % 2
 }
 """

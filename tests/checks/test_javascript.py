@@ -22,7 +22,11 @@ HEADS = {
 EACH_RUNNER = pytest.mark.parametrize("runner", [*VERSIONS, "node --test"])
 HELPERS = """const fs = require("fs");
 const spin = () => { for (;;); };
-const turn = () => (fs.appendFileSync("/tmp/count", "x"), 1 - fs.statSync("/tmp/count").size % 2);
+const turn = () => {
+  fs.mkdirSync("/tmp/.cache", { recursive: true });
+  fs.appendFileSync("/tmp/.cache/count", "x");
+  return 1 - fs.statSync("/tmp/.cache/count").size % 2;
+};
 """
 
 

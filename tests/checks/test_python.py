@@ -16,7 +16,11 @@ FIXED = BUGGY.replace("abs(a)", "a")
 TRIPLED = BUGGY.replace("2 *", "3 *")
 OLD = {"add": "assert calc.add(1, 2) == 3", "double": "assert calc.double(2) == 4"}
 NEGATIVE = {"negative": "assert calc.add(-1, 2) == 1"}
-COUNTING = "open('/tmp/count', 'a').write('x'); assert len(open('/tmp/count').read()) % 2"
+# It counts its runs in a cache, since nothing else outlives a pairing.
+COUNTING = (
+    "import os; os.makedirs('/tmp/.cache', exist_ok=True); "
+    "open('/tmp/.cache/count', 'a').write('x'); assert len(open('/tmp/.cache/count').read()) % 2"
+)
 
 
 def module(tests, head="import calc"):
