@@ -62,7 +62,7 @@ def test_attempts_start_afresh_until_one_verifies(project):
 
 def test_attempts_share_one_budget_and_keep_the_best_patch(project):
     result, _ = fix_with([WRONG, bash("ls")], project, limits__steps=2, **ATTEMPTS)
-    assert (result.stop_reason, result.verified_after) == ("step_limit", None)
+    assert (result.stop_reason, result.verified_after) == ("step_limit", False)
     assert b"first try" in result.patch
 
 
