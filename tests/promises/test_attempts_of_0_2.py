@@ -1,27 +1,20 @@
 """Runs of several attempts, and a follow-up, as release 0.2 wrote them with scripted replies."""
 
 import json
-import tarfile
-from pathlib import Path
 
 import pytest
 
 import handrail
 from handrail.analysis.readers.formats import read_transcript
 from handrail.cli import main
-from tests.promises.test_stored import MADE_IN
+from tests.promises.test_stored import unpacked
 from tests.scripting import FIX, bash, model_settings, patch_at, sent
 from tests.servers import Say, ScriptedServer
 
 
 @pytest.fixture
 def stored(tmp_path):
-    with tarfile.open(Path(__file__).with_name("release-0.2-attempts.tar.gz")) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(tmp_path)
-    for file in [*tmp_path.rglob("*.jsonl"), *tmp_path.rglob("alternates")]:
-        file.write_text(file.read_text().replace(MADE_IN, str(tmp_path)))
-    return tmp_path
+    return unpacked("release-0.2-attempts.tar.gz", tmp_path)
 
 
 def resume_and_apply(run, script, hint=None, **more):

@@ -1,8 +1,6 @@
 """What release 0.2 added to the stored formats still opens. The replies in it are scripted."""
 
 import json
-import tarfile
-from pathlib import Path
 
 import pytest
 
@@ -11,7 +9,7 @@ from handrail.analysis.readers.formats import read_transcript
 from handrail.cli import main
 from handrail.config.project import with_project
 from handrail.evaluation import grade, load_tasks
-from tests.promises.test_stored import MADE_IN, printed
+from tests.promises.test_stored import printed, unpacked
 from tests.scripting import bash, model_settings, sent
 from tests.servers import ScriptedServer
 from tests.support import git
@@ -19,12 +17,7 @@ from tests.support import git
 
 @pytest.fixture
 def stored(tmp_path):
-    with tarfile.open(Path(__file__).with_name("release-0.2.tar.gz")) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(tmp_path)
-    for file in [*tmp_path.rglob("*.jsonl"), *tmp_path.rglob("alternates")]:
-        file.write_text(file.read_text().replace(MADE_IN, str(tmp_path)))
-    return tmp_path
+    return unpacked("release-0.2.tar.gz", tmp_path)
 
 
 def test_a_run_of_two_attempts_that_was_followed_up(stored):

@@ -78,3 +78,13 @@ def test_settings_and_tasks_open(stored):
     settings = load_settings(stored / "preset.toml")
     assert (settings.interface.window, settings.model.prices.output) == (50, 10)
     assert handrail.Environment(stored / "tasks.jsonl").task_ids == ["fixed", "left"]
+
+
+def unpacked(name, folder):
+    """An archive of runs, with the paths in it moved to this folder."""
+    with tarfile.open(Path(__file__).with_name(name)) as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(folder)
+    for file in [*folder.rglob("*.jsonl"), *folder.rglob("alternates")]:
+        file.write_text(file.read_text().replace(MADE_IN, str(folder)))
+    return folder

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from handrail.forge.published import Unpublishable
 from handrail.repository.checkouts import Checkout
-from handrail.repository.history import History, blob_id
+from handrail.repository.history import History
 from handrail.repository.store import Store, Update
 from handrail.runs import events
 from handrail.secrets.files import is_in_installed_package
@@ -27,7 +27,7 @@ def private_secrets(
         if isinstance(event, events.Replied)
         for action in event.actions
     ]
-    blobs = {blob_id(update.after.data) for update in patch.values() if update.after}
+    blobs = {update.after.blob_id() for update in patch.values() if update.after}
 
     def is_own(place: str, secret: Secret) -> bool:
         """Whether the model made the value up, and the folder has it from the patch or by luck."""

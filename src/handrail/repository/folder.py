@@ -34,9 +34,8 @@ class File(NamedTuple):
     def as_blob(self) -> bytes:
         return b"blob %d\0%s" % (len(self.data), self.data)
 
-    @property
-    def blob_id(self) -> str:
-        return hashlib.sha1(self.as_blob, usedforsecurity=False).hexdigest()
+    def blob_id(self, object_format: str = "sha1") -> str:
+        return hashlib.new(object_format, self.as_blob, usedforsecurity=False).hexdigest()
 
 
 class Folder:

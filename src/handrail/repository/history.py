@@ -1,7 +1,6 @@
 """What a user's git history holds, and what lies in their repository outside it."""
 
 import contextlib
-import hashlib
 import io
 import os
 import subprocess
@@ -10,6 +9,7 @@ from functools import cached_property
 
 from handrail.errors import HandrailError
 from handrail.repository.checkouts import Checkout
+from handrail.repository.folder import REGULAR, File
 from handrail.repository.git import GitError, git, names
 
 # A partial clone must not fetch what it lacks.
@@ -47,7 +47,7 @@ class History:
 
     def is_unchanged(self, name: str, data: bytes) -> bool:
         """Judged by the bytes, since the index can be told to overlook a change."""
-        return self._blobs[name] == blob_id(data, self._checkout.object_format)
+        return self._blobs[name] == File(REGULAR, data).blob_id(self._checkout.object_format)
 
     def read(self, name: str) -> bytes:
         with contextlib.suppress(GitError):
@@ -110,7 +110,3 @@ class History:
                 total = 0
         if batch:
             yield batch
-
-
-def blob_id(data: bytes, object_format: str = "sha1") -> str:
-    return hashlib.new(object_format, b"blob %d\0" % len(data) + data).hexdigest()

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from handrail import diffs
 from handrail.errors import InputError
-from handrail.repository.checkouts import Checkout
 from handrail.repository.folder import Folder
 from handrail.repository.git import GitError, as_input, git, line, private_env
-from handrail.repository.locating import repository_top
+from handrail.repository.locating import surrounding_checkout
 from handrail.repository.store import Store, Update
 
 
@@ -21,7 +20,7 @@ def read_patch(patch: bytes, folder: Path, run_store: Store) -> dict[str, Update
     """
     with tempfile.TemporaryDirectory() as temporary:
         store = Store.create(Path(temporary))
-        checkout = Checkout.at(repository_top(folder) or folder)
+        checkout = surrounding_checkout(folder)
         is_compatible = checkout and checkout.object_format == "sha1"
         history = checkout.object_folders() if checkout and is_compatible else []
         store.borrow(filter(Path.is_dir, [run_store.objects, *history]))

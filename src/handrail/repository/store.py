@@ -124,7 +124,7 @@ class Store:
 
     def add(self, file: File) -> Entry:
         """Store a file that we have read ourselves, since git might follow a link to read it."""
-        id = file.blob_id
+        id = file.blob_id()
         if not (path := self.objects / id[:2] / id[2:]).exists():
             path.parent.mkdir(exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=path.parent, prefix="tmp_", delete=False) as draft:

@@ -77,7 +77,7 @@ class Versions:
         """A version with the line ends and encoding that git would give it. No filter runs."""
         if not (entry and (located := self._locate(name))):
             return None
-        if current and current.blob_id == entry.id:
+        if current and current.blob_id() == entry.id:
             return File(entry.mode, current.data)
         checkout, path = located
         stored = self._store(checkout).read([entry]).get(entry)

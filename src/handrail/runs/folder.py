@@ -17,10 +17,9 @@ from typing import NamedTuple
 
 from handrail.errors import InputError, SandboxError
 from handrail.repository import transaction
-from handrail.repository.checkouts import Checkout
 from handrail.repository.conversion import as_checked_out
 from handrail.repository.git import git, start_from
-from handrail.repository.locating import existing_folder, repository_top, surrounding_checkout
+from handrail.repository.locating import existing_folder, surrounding_checkout
 from handrail.repository.patches import read_patch
 from handrail.repository.removal import empty_out, remove_tree
 from handrail.repository.store import Store, Update
@@ -386,7 +385,7 @@ class RunFolder:
         base = self.state.started.base
         if not base or self.published.is_dir():
             return
-        checkout = Checkout.at(repository_top(repo) or repo)
+        checkout = surrounding_checkout(repo)
         if not (checkout and checkout.resolve(f"{base.commit}^{{commit}}")):
             raise InputError(
                 f"{repo} lacks the run's commit; get it with: git fetch origin {base.commit}"
