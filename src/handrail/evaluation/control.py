@@ -44,6 +44,10 @@ class Control:
         self._running_costs: dict[tuple[Path, str], float] = {}  # their parts that are counted
         # The most by which a request has exceeded its hold, because its prompt was miscounted.
         self._worst_error: float | None = None
+        # A run's later prompts are counted from its earlier ones, so only a first request shows
+        # how far another first one may be miscounted.
+        self._first_holds: set[tuple[Path, str]] = set()
+        self._knows_first_error = False
         self._listeners: set[Listener] = set()
         # Reentrant, since a signal handler may run on the thread that holds it.
         self._lock = threading.RLock()
@@ -74,8 +78,10 @@ class Control:
             if not (self._budget and most):
                 return most
             left = self._budget - self.spent + sum(self._running_costs.values())
+            is_first = not self.spent_on(run)
             if self._holds:
-                if self._worst_error is None:
+                has_first = is_first or not self._first_holds.isdisjoint(self._holds)
+                if self._worst_error is None or (has_first and not self._knows_first_error):
                     return None
                 margin = self._worst_error * (len(self._holds) + 1)
                 if sum(self._holds.values()) + most + margin > left:
@@ -83,6 +89,8 @@ class Control:
             elif left < least:
                 self.run_out()
                 raise Cancelled(self.reason)
+            if is_first:
+                self._first_holds.add((run, request))
             held = self._holds[run, request] = min(most, left)
             return held
 
@@ -103,6 +111,7 @@ class Control:
             error_in_hold = expense.cost - self._holds.pop(key)
             if expense.cost:
                 self._worst_error = max(error_in_hold, self._worst_error or 0)
+                self._knows_first_error |= key in self._first_holds
 
     def release(self, run: Path) -> None:
         """Give back what is held for a run that has ended, perhaps with its worker's death."""
