@@ -4,6 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
 import handrail
@@ -61,6 +62,11 @@ def outside(sandbox, tmp_path):
     return tmp_path if sandbox == "host" else "/tmp"
 
 
+def sleeping(seconds):
+    processes = psutil.process_iter(["cmdline"])
+    return next((each for each in processes if each.info["cmdline"] == ["sleep", seconds]), None)
+
+
 def test_there_are_limits_by_default(workspace):
     limits = Limits.of(SandboxSettings())
     assert machine_memory() // 2 < limits.memory < machine_memory()
@@ -71,23 +77,40 @@ def test_there_are_limits_by_default(workspace):
 
 
 @every_kind
-def test_each_limit_stops_the_command_and_nothing_else(workspace, outside, nap):
-    ws = workspace(sandbox__memory_mb=100, sandbox__max_processes=40, sandbox__disk_mb=8)
+def test_each_limit_stops_the_command_and_nothing_else(workspace, nap):
+    ws = workspace(sandbox__memory_mb=100, sandbox__max_processes=40)
     ws.run(f"export KEPT=1; sleep {nap}1 &")
     forks = f"sh -c 'for n in $(seq 80); do sleep {nap}2 & done; wait'"
-    for runaway, words in [
-        (HUNGRY, MEMORY),
-        (forks, PROCESSES),
-        (f"{WRITER} > {outside}/log", DISK),
-    ]:
+    for runaway, words in [(HUNGRY, MEMORY), (forks, PROCESSES)]:
         seen = ws.run(runaway)
         assert words in seen.text
         assert seen.exit_code not in (0, 124)
         assert ws.run("echo $KEPT").text == "1"
-    assert f"{outside}/log was emptied" in seen.text
-    assert ws.run(f"wc -c < {outside}/log; rm {outside}/log").text == "0"
     assert eventually(lambda: not running(f"{nap}2"))
     assert running(f"{nap}1")
+
+
+@every_kind
+def test_the_limit_on_disk_stops_the_command_and_nothing_else(workspace, outside, nap):
+    """It is apart, since what HUNGRY writes could be taken for what others put on the disk."""
+    ws = workspace(sandbox__disk_mb=8)
+    ws.run(f"export KEPT=1; sleep {nap} &")
+    seen = ws.run(f"{WRITER} > {outside}/log")
+    assert DISK in seen.text
+    assert seen.exit_code not in (0, 124)
+    assert f"{outside}/log was emptied" in seen.text
+    assert ws.run("echo $KEPT").text == "1"
+    assert ws.run(f"wc -c < {outside}/log; rm {outside}/log").text == "0"
+    assert running(nap)
+
+
+@pytest.mark.parametrize("copy", [1, 2])
+def test_a_shell_that_is_killed_while_it_saves_its_variables(workspace, copy):
+    ws = workspace()
+    ws.run("export KEPT=1")
+    dying = f'[ "$1" = -p ] && ((++saves == {copy})) && kill -9 $$; builtin export "$@"'
+    assert "exported variables were kept" in ws.run(f"export() {{ {dying}; }}").text
+    assert ws.run("echo $KEPT").text == "1"
 
 
 @pytest.mark.parametrize("sandbox", ["docker"], indirect=True)
@@ -131,8 +154,9 @@ def test_a_fork_bomb_that_leaves_its_parents(workspace, either_way, nap):
 def test_a_background_job_is_stopped_between_actions(workspace, no_cgroup, nap, start):
     ws = workspace(sandbox__memory_mb=100)
     ws.run(f"greet() {{ echo hello; }}; sleep {nap}1 &")
-    ws.run(start.format(f"(sleep 0.2; dd if=/dev/zero bs=300M count=1 | sleep {nap}2)"))
-    assert eventually(lambda: running(f"{nap}2"))
+    ws.run(start.format(f"(sleep {nap}3; dd if=/dev/zero bs=300M count=1) | sleep {nap}2"))
+    assert eventually(lambda: running(f"{nap}2") and sleeping(f"{nap}3"))
+    sleeping(f"{nap}3").terminate()
     assert eventually(lambda: not running(f"{nap}2"))
     told = f"[Before this command: The sandbox reached its {MEMORY}. A background job was stopped.]"
     lines = ws.run("greet").text.splitlines()

@@ -42,6 +42,9 @@ class DiskLimit:
         self._until_census = self._limits.disk  # the room that may go before files are counted
         self._written_before: Mapping[int, int] = {}  # by each process, when the period began
         self._hidden_before = 0
+        self._unlisted = 0  # the most that the files which cannot be listed held at the last count
+        self._written_at_count = 0
+        self._lost_at_count = 0
         self._emptied: set[tuple[int, int]] = set()
         self._action = ""  # the text of the one that began the period
 
@@ -122,7 +125,9 @@ class DiskLimit:
             census.add(file)
         if launcher.writes_elsewhere or not census.is_complete:
             disks = [gauge for gauge in self._disks if not isinstance(gauge, InodeGauge)]
-            self._add_unlisted(census, disks, written)
+            self._update_unlisted(disks, sum(written.values()))
+            census.total = max(census.total, self._unlisted)
+            self._add_recent_unlisted(census, disks, written)
         hidden = launcher.hidden_bytes()
         census.total += hidden
         census.recent += max(0, hidden - self._hidden_before)
@@ -136,7 +141,8 @@ class DiskLimit:
         for file in (*files_being_written(written), *self._files_made_by_name()):
             if file.name.startswith(f"{folder.name}/"):
                 census.add(file)
-        self._add_unlisted(census, [folder], written)
+        census.total = max(census.total, min(sum(written.values()), folder.first - folder.free))
+        self._add_recent_unlisted(census, [folder], written)
         return census
 
     def _files_made_by_name(self) -> Iterator[File]:
@@ -153,12 +159,21 @@ class DiskLimit:
                 if file.status.st_ctime >= self._period and file.was_made_after(self._period):
                     yield file
 
-    def _add_unlisted(
+    def _update_unlisted(self, disks: list[Gauge], written: int) -> None:
+        """Such files have grown by at most what was written, and at most what the disks lost.
+
+        Both are measured from the last count, or a sandbox that once wrote much to a pipe would be
+        blamed for all that others write later.
+        """
+        lost = sum(gauge.first - gauge.free for gauge in disks)
+        growth = min(max(0, written - self._written_at_count), lost - self._lost_at_count)
+        self._unlisted = max(0, self._unlisted + growth)
+        self._written_at_count = written
+        self._lost_at_count = lost
+
+    def _add_recent_unlisted(
         self, census: Census, gauges: list[Gauge], written: Mapping[int, int]
     ) -> None:
-        """Files that cannot be listed hold at most what was written, and at most what was lost."""
-        lost = sum(gauge.first - gauge.free for gauge in gauges)
-        census.total = max(census.total, min(sum(written.values()), lost))
         lost = sum(gauge.at_start - gauge.free for gauge in gauges)
         census.recent = max(census.recent, min(self._written_lately(written, written), lost))
 
@@ -219,6 +234,8 @@ class DiskLimit:
                 freed += crowd.size
                 done.append(f"{count} new files in {crowd.name} were removed")
         self._allowed = max(self._limits.disk, self._allowed - freed)
+        self._unlisted -= freed
+        self._lost_at_count -= freed
         self.update()
         if not done:
             return "Remove the files that you do not need."

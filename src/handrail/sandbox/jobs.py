@@ -42,6 +42,7 @@ class Processes:
         self._root = root
         self._tag = tag
         self._began = began
+        self._namespace = _own_namespace(root)  # a container's
         self._others: set[int] = set()
         self._members: dict[int, psutil.Process] = {}
         self.usage: dict[int, Usage] = {}
@@ -83,6 +84,9 @@ class Processes:
             waiting += children.pop(pid, [])
 
     def _is_orphan_of_ours(self, process: psutil.Process) -> bool:
+        # An engine starts the supervisor from outside, and a new shell has no label at first.
+        if self._namespace and _own_namespace(process.pid) == self._namespace:
+            return True
         with contextlib.suppress(*_GONE):
             # A start time is known only to the second.
             if process.create_time() > self._began - 2:
@@ -233,6 +237,15 @@ def _usage(process: psutil.Process) -> Usage:
             counters.write_chars, counters.write_bytes, counters.write_count * BLOCK
         )
     return usage
+
+
+def _own_namespace(pid: int) -> str | None:
+    """The namespace of a process's id, unless that is Handrail's too."""
+    with contextlib.suppress(OSError):
+        namespace = os.readlink(f"/proc/{pid}/ns/pid")
+        if namespace != os.readlink("/proc/self/ns/pid"):
+            return namespace
+    return None
 
 
 def _inner_id(pid: int) -> int:

@@ -214,6 +214,8 @@ class Sandbox:
         try:
             status, stopped, restarted = self._run(action, timeout, handler, is_cancelled, key)
             self._watcher.end_action(has_failed=bool(status))
+            if self._watcher.killed_shell == self._watcher.shell and self._awaits_new_shell():
+                restarted = "shell"
             if status and self._watcher.is_out_of_sight:
                 self._watcher.read_counters(self.request("cgroup_counters")[1])
             self._give_files_to_owner()
@@ -300,6 +302,17 @@ class Sandbox:
     def _wait_for_shell(self) -> None:
         """Wait until a new shell answers, which also tells us its directory."""
         self._run(":", _START_SECONDS, no_commands, _never_cancelled)
+
+    def _awaits_new_shell(self) -> bool:
+        """A limit can kill the shell just as its action ends. The next one must not go to it."""
+        assert self._link
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while all(sender != self._exit_key for sender, _ in self._markers):
+            if time.monotonic() > deadline:
+                return False
+            self._link.receive(0.05)
+        self._wait_for_shell()
+        return True
 
     def _kill(self, key: str, shell: int) -> None:
         # Stop processes until no new one appears, or one could fork between the listing and the

@@ -17,6 +17,7 @@ if [ ! -e "$__handrail_dir/profile" ]; then
     fi
 fi
 command . "$__handrail_dir/profile"
+[ ! -s "$__handrail_dir/spare-exports" ] || command . "$__handrail_dir/spare-exports"
 [ ! -s "$__handrail_dir/exports" ] || command . "$__handrail_dir/exports"
 [ ! -s "$__handrail_dir/functions" ] || . "$__handrail_dir/functions"
 # The saved variables may come from an earlier supervisor.
@@ -29,6 +30,8 @@ cd "$PWD" || cd "$__handrail_root" || cd /
 
 __handrail_save() {
     export PWD
+    # A limit can kill the shell while it writes. Of two copies, one is then still whole.
+    export -p >|"$__handrail_dir/spare-exports"
     export -p >|"$__handrail_dir/exports"
     jobs -l >|"$__handrail_dir/jobs"
 }

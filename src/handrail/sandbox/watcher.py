@@ -58,6 +58,7 @@ class Watcher:
         self._began: dict[str, float] = {}  # each action, by its key
         self._shell_label = SHELL  # the action's key, while the shell runs it
         self.shell = 0  # its id inside the sandbox
+        self.killed_shell = 0  # the id of the one that was stopped with the running action
 
     def start(self, pid: int, tag: str, started: float) -> None:
         """Watch the sandbox whose command has this id, unless it is being watched already."""
@@ -92,11 +93,12 @@ class Watcher:
             self._action = key
             self._began[key] = time.time()
             self._shell_label = key
+            self.killed_shell = 0
 
     def end_action(self, has_failed: bool) -> None:
         """Look once more, since a quick command can pass a limit between two looks."""
+        self._shell_label = SHELL  # at once, so that a stop that is under way spares the shell
         with self._lock:
-            self._shell_label = SHELL
             if has_failed and not self._known_processes:
                 self._scan()
             self._look()
@@ -265,11 +267,11 @@ class Watcher:
             return self._action
         return max(jobs, key=lambda label: processes.cpu_seconds(jobs[label]), default=_NO_ACTION)
 
-    def _jobs(self) -> dict[str, list[int]]:
+    def _jobs(self, shell_label: str = "") -> dict[str, list[int]]:
         assert self._known_processes
-        return self._known_processes.jobs(
-            self.shell, self._shell_label, self._action, self._began.get(self._action, 0)
-        )
+        began = self._began.get(self._action, 0)
+        shell_label = shell_label or self._shell_label
+        return self._known_processes.jobs(self.shell, shell_label, self._action, began)
 
     def _heaviest(self, weigh: Callable[[list[int]], int]) -> str:
         jobs = self._jobs()
@@ -277,7 +279,8 @@ class Watcher:
 
     def _stop(self, label: str, cause: str, advice: str = "") -> None:
         assert self._known_processes
-        jobs = self._jobs()
+        shell_label = self._shell_label  # read once, since the action may end meanwhile
+        jobs = self._jobs(shell_label)
         is_of_action = self._action != _NO_ACTION and label == self._action
         if label == UNLABELLED or jobs.keys() <= {UNLABELLED}:
             # The job cannot be told from the supervisor, or an engine keeps it out of our reach.
@@ -288,6 +291,8 @@ class Watcher:
             what = "All its processes were stopped."
         else:
             self._known_processes.send(signal.SIGKILL, jobs.get(label, []))
+            if label == shell_label:
+                self.killed_shell = self.shell
             what = _describe(label, is_of_action, label in jobs)
         self._breaches.append(Breach(" ".join(filter(None, [cause, what, advice])), is_of_action))
 
