@@ -1,5 +1,8 @@
 """The failures that Handrail reports as one clear line."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class HandrailError(Exception):
     """Base of every error whose message is written for the user."""
@@ -43,3 +46,12 @@ class Refused(HandrailError):
 
 class OutOfReplies(HandrailError):
     """A replayed run has no reply left, or the person playing the model has left."""
+
+
+@contextmanager
+def trying_to(action: str) -> Iterator[None]:
+    """Turns an OSError into an InputError that says "cannot ACTION", and why."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot {action}: {error.strerror or error}") from None

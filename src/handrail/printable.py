@@ -1,5 +1,6 @@
 """Makes text from a model, a repository or a run safe and short enough to print."""
 
+import sys
 import unicodedata
 from collections.abc import Sequence
 
@@ -12,6 +13,14 @@ def visible(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if _is_harmless(c) else ascii(c)[1:-1] for c in text)
+
+
+def warn(text: str) -> None:
+    print(visible(text), file=sys.stderr, flush=True)
+
+
+def plural(count: int, noun: str, suffix: str = "s") -> str:
+    return f"{count} {noun}{'' if count == 1 else suffix}"
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:

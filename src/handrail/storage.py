@@ -62,8 +62,9 @@ def replacing(file: Path) -> Iterator[Path]:
 
 
 def claim(file: IO[Any], if_in_use: str) -> None:
-    """Lock an open file until it is closed, or raise InputError with this message."""
+    """Lock an open file until it is closed, or close it and raise InputError with this message."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
+        file.close()
         raise InputError(if_in_use) from None

@@ -11,7 +11,7 @@ import handrail
 from handrail.agent.selection import read_review
 from tests.checks.projects import FILES, FIX_A, FIX_B, TEST_A, TEST_B
 from tests.evaluation.support import DOLLAR, PRICED, lines, own_tasks, run_eval
-from tests.scripting import FIX, bash, cli, events_of, fix_with, launch
+from tests.scripting import FIX, bash, cli, events_of, fix_with, launch, model_settings
 from tests.servers import Say, ScriptedServer
 from tests.support import eventually, make_repo
 
@@ -161,3 +161,28 @@ def test_eval_grades_each_attempt_and_compare_shows_the_rates(tmp_path, bwrap):
 )
 def test_reading_a_review(text, answer):
     assert (read_review(text) or [None])[0] == answer
+
+
+def test_a_cancelled_run_has_the_best_patch_so_far(project, bwrap):
+    cancel = handrail.Cancel()
+
+    def reply(body):
+        if body["model"] == "docs":
+            return bash("submit")
+        if not any(message["role"] == "assistant" for message in body["messages"]):
+            return bash(FIX_A)
+        if not cancel.is_set():
+            cancel.set()
+            return bash("sleep 60")
+        return bash("submit")
+
+    with ScriptedServer("chat", reply) as server:
+        settings = model_settings(server) | {"agent.best_of": 2, "agent.models": MODELS[:2]}
+        result = handrail.fix("issue", project, sandbox=bwrap, settings=settings, cancel=cancel)
+        assert (result.stop_reason, result.best_of.winner) == ("interrupted", None)
+        assert result.files == ["calc.py"] and "attempt 2" in result.best_of.reason
+        assert cli("diff", result.run).stdout.encode() == result.patch
+        assert result.apply()
+        resumed = handrail.resume(result.run)
+    assert (resumed.stop_reason, resumed.best_of.winner) == ("submitted", 2)
+    assert resumed.patch == result.patch

@@ -28,7 +28,7 @@ def follow_up(hint, *actions, **more):
 
 
 def latest():
-    return catalogue.known_runs(None)[0].folder
+    return catalogue.known_runs(None)[0]
 
 
 def result():

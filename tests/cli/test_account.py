@@ -53,3 +53,11 @@ def test_with_no_terminal_a_question_stops_the_run_until_it_is_answered(home, ca
     assert main(["resume"]) == 2 and "Round up or down?" in capsys.readouterr().err
     assert "The user says: Down" in sent(follow_up("Down", "submit"))
     assert (result()["stop_reason"], result()["files"]) == ("submitted", ["calc.py"])
+
+
+def test_an_unpriced_model_is_not_called_both_unknown_in_cost_and_free(home, capsys):
+    fix(FIX_ADD, "submit")
+    follow_up("Again", "submit")
+    out = capsys.readouterr().out
+    assert "(cost unknown)\nThe cost is unknown, and counts against no limit" in out
+    assert "free" not in out.replace(str(home.parent), "")

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from handrail.cli import main
-from handrail.runs.catalogue import overview, short_name
+from handrail.runs.catalogue import Overview, short_name
 from handrail.runs.log import LogWriter
 from tests.cli.support import FIX_ADD, FIX_HALF, fix, follow_up, latest
 from tests.support import git, make_repo, write
@@ -68,9 +68,9 @@ def test_pruning_shows_first_and_keeps_what_could_be_lost(home, tmp_path, capsys
 def test_a_patch_whose_branch_was_deleted_or_that_was_stashed_is_not_applied(home):
     fix(FIX_ADD, "submit")
     for command, undo in ((["--branch=b"], ["branch", "-D", "b"]), ([], ["stash"])):
-        assert main(["apply", *command]) == 0 and overview(latest()).patch == "applied"
+        assert main(["apply", *command]) == 0 and Overview(latest()).patch == "applied"
         git(home, *undo)
-        assert overview(latest()).patch == "not applied"
+        assert Overview(latest()).patch == "not applied"
 
 
 def test_a_run_in_the_users_own_folder_goes_only_by_name_and_their_files_stay(home, tmp_path):

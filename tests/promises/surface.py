@@ -10,7 +10,7 @@ from pathlib import Path
 
 from handrail.aci import catalogue
 from handrail.cli import main
-from handrail.config.settings import Settings, _keys, load_settings, preset_names
+from handrail.config.settings import Settings, _fields, load_settings, preset_names
 
 ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).with_name("surface.txt")
@@ -42,7 +42,7 @@ def command_lines(*words):
 
 
 def interface_lines():
-    yield from (f"setting {key}" for key, _ in _keys(Settings) if "." in key)
+    yield from (f"setting {key}" for key, _ in _fields(Settings) if "." in key)
     for preset in preset_names():
         yield f"preset {preset}"
         yield from (f"action {name}" for name in catalogue.choose(load_settings(preset).interface))

@@ -3,7 +3,6 @@
 import posixpath
 from dataclasses import dataclass, field
 
-from handrail.aci.commands.file_viewer import plural
 from handrail.aci.context import Context
 from handrail.aci.numbered_diff import diff_rows
 from handrail.aci.results import CommandError, CommandResult
@@ -11,7 +10,7 @@ from handrail.aci.rewrites import unchanged_targets
 from handrail.editing.decision import guard
 from handrail.editing.document import Document
 from handrail.editing.guards import is_guarded
-from handrail.printable import listed, visible
+from handrail.printable import listed, plural, visible
 from handrail.repository.folder import LINK
 from handrail.repository.store import TreeChange
 from handrail.sandbox.files import FileError

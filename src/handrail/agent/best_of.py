@@ -1,7 +1,9 @@
 """`--best-of`: attempts with a budget each, of which the tests and a review choose one."""
 
 import contextlib
+import time
 from concurrent.futures import Future, wait
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -218,8 +220,26 @@ class BestOf(Attempts):
         )
 
     def _stop(self, reason: str, detail: str) -> Result:
-        self._episode.record(self._chosen(None, ""))
-        return self._episode.stop(reason, detail)
+        """Until the run is resumed and has a winner, its patch is the best one so far."""
+        episode = self._episode
+        ended = [self._candidates[number] for number in sorted(self._candidates)]
+        if not any(each.result.patch for each in ended):
+            episode.record(self._chosen(None, ""))
+            return episode.stop(reason, detail)
+        best = selection.shortlist(ended)[0][0]
+        episode.record(self._chosen(None, f"The patch so far is that of attempt {best.number}."))
+        attempt = RunFolder(best.result.run)
+        state = attempt.state
+        assert state.first_checkpoint and state.stopped
+        history: list[events.Event] = [
+            event for event in episode.run.history() if not isinstance(event, events.Checkpointed)
+        ]
+        history.append(replace(state.first_checkpoint, time=time.time()))
+        history += (events.Checkpointed(step=1, tree=tree) for tree in state.trees)
+        stopped = replace(state.stopped, time=time.time(), reason=reason, detail=detail)
+        result = self._adopt(best.number, attempt, [*history, stopped])
+        self._listener.see(stopped, episode.run.state)
+        return result
 
 
 class _Sibling(Listener):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote, urlsplit
 
-from handrail.errors import InputError
+from handrail.errors import InputError, trying_to
 from handrail.messages import Image
 
 MOST_ISSUE_CHARACTERS = 200_000
@@ -33,11 +33,8 @@ def as_image(data: bytes) -> Image | None:
 
 
 def read_image(path: str | os.PathLike[str]) -> Image:
-    try:
-        with open(os.path.expanduser(path), "rb") as file:
-            data = file.read(MOST_IMAGE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    with trying_to(f"read {path}"), open(os.path.expanduser(path), "rb") as file:
+        data = file.read(MOST_IMAGE_BYTES + 1)
     if len(data) > MOST_IMAGE_BYTES:
         raise InputError(f"{path} is over the limit of {MOST_IMAGE_BYTES / 1e6:g} MB for an image")
     if not (image := as_image(data)):
@@ -80,11 +77,8 @@ def _locate(name: str, folder: Path, repo: Path) -> Path:
 
 
 def read_text_file(path: str | os.PathLike[str]) -> str:
-    try:
-        with open(os.path.expanduser(path), "rb") as file:
-            return read_text(file, os.fspath(path))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    with trying_to(f"read {path}"), open(os.path.expanduser(path), "rb") as file:
+        return read_text(file, os.fspath(path))
 
 
 def read_text(file: BinaryIO, name: str) -> str:

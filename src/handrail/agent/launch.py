@@ -113,8 +113,8 @@ def resume(
             _check_budget(state, settings)
         episode = Episode(run, log, settings, listener)
         episode.shown_by = shown_by
-        # A pull request's patch, and a task's, always starts from the same files.
-        is_fixed = state.started.base or state.started.task_id
+        # These always start from the same files: a pull request, a task, and rival attempts.
+        is_fixed = state.started.base or state.started.task_id or state.best_of > 1
         # Once a patch is applied, even an unfinished one, the work goes on from the user's files.
         starts_anew = is_rebuilt or (not is_fixed and (has_finished or run.is_applied()))
         if repo or starts_anew:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from handrail.aci.commands.file_viewer import plural
 from handrail.config.agent import AgentSettings
 from handrail.config.model import Prices
 from handrail.messages import CHARACTERS_A_TOKEN, Message
+from handrail.printable import plural
 from handrail.runs.events import Rewritten
 from handrail.runs.history import History
 

@@ -15,7 +15,7 @@ from handrail.config.agent import Limits
 from handrail.errors import ContextOverflow, ProviderError
 from handrail.messages import Message, describe
 from handrail.models.base import Model
-from handrail.models.estimates import ESTIMATE_NOTE, FREE_NOTE
+from handrail.models.estimates import ESTIMATE_NOTE, UNPRICED_NOTE
 from handrail.models.meter import LimitReached, Meter
 from handrail.storage import open_private
 
@@ -41,7 +41,7 @@ def judge_runs(library: Library, model: Model, budget: float, say: Callable[[str
     model.meter = meter = Meter(Limits(cost=budget))
     asked = unusable = unasked = 0
     if waiting and not model.prices:
-        say(ESTIMATE_NOTE if model.assumes_prices else FREE_NOTE)
+        say(ESTIMATE_NOTE if model.assumes_prices else UNPRICED_NOTE)
     for run in waiting:
         transcript = library.transcript(run)
         if not (transcript.patch or "").strip():

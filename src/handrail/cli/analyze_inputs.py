@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from handrail.errors import InputError
+from handrail.errors import InputError, trying_to
 from handrail.storage import open_private, replacing
 
 if TYPE_CHECKING:
@@ -135,10 +135,8 @@ def writing(file: Path) -> Iterator[TextIO]:
         return
     # The link stays, as /dev/stdout must when it leads to a file.
     with replacing(Path(os.path.realpath(file))) as draft:
-        try:
+        with trying_to(f"write {file}"):
             stream = open_private(draft)
-        except OSError as error:
-            raise InputError(f"cannot write {file}: {error.strerror}") from None
         with stream:
             yield stream
 

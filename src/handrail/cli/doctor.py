@@ -122,7 +122,7 @@ def _chosen_sandbox(settings: "Settings") -> Iterator[Row]:
 def _model(settings: "Settings", ask_it: bool) -> Iterator[Row]:
     from handrail.agent.launch import choose_model
     from handrail.messages import Message
-    from handrail.models.estimates import ESTIMATE_NOTE, FREE_NOTE
+    from handrail.models.estimates import ESTIMATE_NOTE, UNPRICED_NOTE
     from handrail.models.meter import Meter
     from handrail.models.remote import RemoteModel
     from handrail.runs.state import RunState
@@ -140,7 +140,7 @@ def _model(settings: "Settings", ask_it: bool) -> Iterator[Row]:
         else:
             yield True, "model", f"{model.name}; not asked (name it with --model to try it)"
         if isinstance(model, RemoteModel) and not model.prices:
-            yield None, "price", ESTIMATE_NOTE if model.assumes_prices else FREE_NOTE
+            yield None, "price", ESTIMATE_NOTE if model.assumes_prices else UNPRICED_NOTE
         model.close()
     except HandrailError as error:
         yield False, "model", str(error)

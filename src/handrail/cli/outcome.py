@@ -100,6 +100,8 @@ def _show_choice(result: Result, terminal: Terminal) -> None:
         terminal.say(f"Attempt {each.number}: {', '.join(facts)}", "dim")
     if choice.winner:
         terminal.say(f"Attempt {choice.winner} was chosen. {choice.reason}", "bold")
+    elif choice.reason:
+        terminal.say(choice.reason, "bold")
     terminal.say(f"Each attempt is a run of its own, in {shlex.quote(f'{result.run}/attempts')}")
 
 

@@ -35,9 +35,8 @@ def run(options: Namespace) -> int:
     if options.names:
         folders = [RunFolder.open(catalogue.find(name)).path for name in options.names if name]
     else:
-        known = catalogue.known_runs(None if options.all else flags.repository(options))
-        folders = [each.folder for each in known]
-    runs = [catalogue.overview(folder) for folder in dict.fromkeys(folders)]
+        folders = catalogue.known_runs(None if options.all else flags.repository(options))
+    runs = [catalogue.Overview(folder) for folder in dict.fromkeys(folders)]
     if not options.prune:
         _show(runs, options.all)
         if not runs:

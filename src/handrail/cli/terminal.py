@@ -17,7 +17,7 @@ from handrail.facts import Facts, Window
 from handrail.keyboard.typeahead import collecting
 from handrail.keyboard.typeahead import has_terminal as has_terminal
 from handrail.messages import Delta, ToolCall, describe
-from handrail.models.estimates import ESTIMATE_NOTE, FREE_NOTE
+from handrail.models.estimates import ESTIMATE_NOTE, UNPRICED_NOTE
 from handrail.printable import visible
 from handrail.repository.locating import surrounding_repository
 from handrail.runs import events
@@ -83,9 +83,9 @@ class Terminal(Listener):
                 return
             self._end_line()
         if not self._streaming:
-            state = self._state
-            spent = f" ({money(state.cost, state.estimated)} so far)" if state.cost else ""
-            self.say(f"\nStep {state.step + 1}{spent}", "bold")
+            spent = self._state.charged
+            so_far = f" ({money(spent.cost, spent.estimated)} so far)" if spent.cost else ""
+            self.say(f"\nStep {self._state.step + 1}{so_far}", "bold")
         shown = text.rstrip()
         self._streaming = delta
         self._held = text[len(shown) :]
@@ -161,10 +161,11 @@ class Terminal(Listener):
         was_shown = self._streaming is not None
         self._end_reply()
         if not was_shown:
-            self.say(f"\nStep {event.step} ({money(state.cost, state.estimated)})", "bold")
+            spent = money(state.charged.cost, state.charged.estimated)
+            self.say(f"\nStep {event.step} ({spent})", "bold")
         if (event.reply.cost is None or event.reply.estimated) and not self._told_of_price:
             self._told_of_price = True
-            self.note(FREE_NOTE if event.reply.cost is None else ESTIMATE_NOTE)
+            self.note(UNPRICED_NOTE if event.reply.cost is None else ESTIMATE_NOTE)
         if event.reply.reasoning and not was_shown:
             self.say(_shorten(event.reply.reasoning.strip()), "dim italic")
         if event.thought.strip() and not was_shown:

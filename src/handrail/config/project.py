@@ -3,12 +3,11 @@
 import hashlib
 import logging
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-from handrail.config.settings import flatten, load_settings
-from handrail.errors import InputError
+from handrail.config.settings import flatten, load_settings, parse_toml
+from handrail.errors import InputError, trying_to
 from handrail.printable import visible
 from handrail.storage import open_private, trust_folder
 
@@ -48,11 +47,8 @@ def _warn(text: str) -> None:
 def read(file: Path) -> bytes:
     if file.is_symlink() or not file.is_file():
         raise InputError(f"{file} is not a plain file" if file.exists() else f"there is no {file}")
-    try:
-        with file.open("rb") as stream:
-            content = stream.read(_MOST_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}") from None
+    with trying_to(f"read {file}"), file.open("rb") as stream:
+        content = stream.read(_MOST_BYTES + 1)
     if len(content) > _MOST_BYTES:
         raise InputError(f"{file} is over the limit of {_MOST_BYTES >> 10} kB")
     return content
@@ -60,12 +56,7 @@ def read(file: Path) -> bytes:
 
 def parse(file: Path, content: bytes) -> dict[str, object]:
     """As dotted settings."""
-    try:
-        table = tomllib.loads(content.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{file} is not valid TOML: {error}") from None
+    table = parse_toml(file, content)
     if unknown := table.keys() - _SETTINGS.keys():
         raise InputError(f"{file} has {min(unknown)}, and may hold only {', '.join(_SETTINGS)}")
     settings = {
@@ -90,11 +81,9 @@ def trust(folder: Path, content: bytes) -> None:
 
 def _trusted_digest(folder: Path) -> str | None:
     record = _record(folder)
-    return (
-        record.read_text("ascii", "replace")
-        if record.is_file() and not _is_within_reach(folder)
-        else None
-    )
+    if record.is_file() and not _is_within_reach(folder):
+        return record.read_text("ascii", "replace")
+    return None
 
 
 def _is_within_reach(folder: Path) -> bool:

@@ -19,7 +19,7 @@ from handrail.config.model import ModelSettings, inherited
 from handrail.config.prompts import Demonstration, PromptPart
 from handrail.config.sandbox import SandboxSettings
 from handrail.config.section import Section
-from handrail.errors import InputError
+from handrail.errors import InputError, trying_to
 
 PRESETS = Path(__file__).parent / "presets"
 _MOST_FILE_BYTES = 1 << 20
@@ -96,6 +96,7 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, object]:
 def parse_assignments(assignments: list[str]) -> dict[str, object]:
     """Read KEY=VALUE pairs. A value is TOML where it parses as that, and otherwise text."""
     overrides: dict[str, object] = {}
+    fields = dict(_fields(Settings))
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
@@ -104,7 +105,7 @@ def parse_assignments(assignments: list[str]) -> dict[str, object]:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             value = None if text.lower() == "none" else text
-        annotation = dict(_keys(Settings)).get(key)
+        annotation = fields[key].annotation if key in fields else None
         takes_text = str in (annotation, *get_args(annotation)) or key.startswith("sandbox.env.")
         if takes_text and isinstance(value, int | float):
             value = text
@@ -187,16 +188,19 @@ def _layers(
 
 
 def _read(file: Path) -> dict[str, Any]:
-    try:
+    with trying_to(f"read {file}"):
         if file.stat().st_size > _MOST_FILE_BYTES:
             raise InputError(f"{file} is over 1 MB, the limit for settings")
-        return tomllib.loads(file.read_text("utf-8-sig"))
+        return parse_toml(file, file.read_bytes())
+
+
+def parse_toml(file: Path, content: bytes) -> dict[str, Any]:
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{file} is not valid TOML: {error}") from None
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}") from None
 
 
 def _merge(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
@@ -205,10 +209,6 @@ def _merge(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
         both_tables = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
         merged[key] = _merge(base[key], value) if both_tables else value
     return merged
-
-
-def _keys(section: type[Section]) -> Iterator[tuple[str, Any]]:
-    return ((key, field.annotation) for key, field in _fields(section))
 
 
 def _fields(section: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -222,7 +222,7 @@ def _fields(section: type[Section], prefix: str = "") -> Iterator[tuple[str, Fie
 def _explain(error: ValidationError, location: tuple[str, ...]) -> str:
     problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     key = ".".join(map(str, (*location, *problem["loc"])))
-    known = [name for name, _ in _keys(Settings)]
+    known = [name for name, _ in _fields(Settings)]
     if problem["type"] == "extra_forbidden":
 
         def similarity(name: str) -> float:

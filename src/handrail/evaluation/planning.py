@@ -9,7 +9,7 @@ from handrail.agent import launch
 from handrail.agent.human import Human
 from handrail.config.model import REPLAY
 from handrail.config.settings import Settings
-from handrail.errors import InputError
+from handrail.errors import InputError, trying_to
 from handrail.evaluation.batch import PlannedSeries
 from handrail.evaluation.images import check_engine
 from handrail.evaluation.jobs import patch_digest
@@ -107,14 +107,12 @@ def check_runnable(tasks: Sequence[Task], settings: Settings) -> list[str]:
 def claiming(out: Path) -> Iterator[Path]:
     """Makes the batch's folder, readable by its owner alone, and locks it for this process."""
     folder = out.expanduser().resolve()
-    try:
+    with trying_to(f"write to {out}"):
         folder.mkdir(parents=True, exist_ok=True)
         if not (folder / _LOCK_NAME).exists() and not series_folders(folder) and os.listdir(folder):
             raise InputError(f"{out} is not empty, and holds no batch; choose another --out")
         folder.chmod(0o700)
         lock = (folder / _LOCK_NAME).open("w")
-    except OSError as error:
-        raise InputError(f"cannot write to {out}: {error.strerror}") from None
     with lock:
         claim(lock, f"{out} is in use by a batch that is still going")
         yield folder

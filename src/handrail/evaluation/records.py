@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from handrail import extras
-from handrail.errors import HandrailError, InputError
+from handrail.errors import HandrailError, InputError, trying_to
 
 _MOST_BYTES = 2 << 30
 _CHUNK = 1 << 20
@@ -17,7 +17,7 @@ _VISIBLE = re.compile(r"\S")
 
 def read_records(file: Path) -> Iterator[dict[str, Any]]:
     """A file holds objects: one after another, in a list, or in an object keyed by id."""
-    try:
+    with trying_to(f"read {file}"):
         if file.stat().st_size > _MOST_BYTES:
             raise InputError(f"{file} is over 2 GB, the limit for records")
         for value in _parquet(file) if file.suffix.lower() == ".parquet" else _json(file):
@@ -28,8 +28,6 @@ def read_records(file: Path) -> Iterator[dict[str, Any]]:
                     raise InputError(f"{file} holds {record!r:.40} where an object should be")
                 # A table has a null wherever a row lacks a column.
                 yield {key: each for key, each in record.items() if each is not None}
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror or error}") from None
 
 
 def _json(file: Path) -> Iterator[Any]:

@@ -16,8 +16,9 @@ ESTIMATE_NOTE = (
     f"an unlisted model is taken to cost ${ASSUMED_PRICES.input:g} for a million input tokens and "
     f"${ASSUMED_PRICES.output:g} for a million output tokens."
 )
-FREE_NOTE = (
-    "A model on this machine or a private network counts as free, unless model.prices is set."
+UNPRICED_NOTE = (
+    "The cost is unknown, and counts against no limit: a model on this machine or a private "
+    "network has no price unless model.prices is set."
 )
 _BYTES_A_TOKEN = 3  # code and English average about 4
 _MOST_BYTES_A_TOKEN = 6

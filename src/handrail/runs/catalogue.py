@@ -1,12 +1,10 @@
 """The user's runs: finds them, says where each stands, and deletes those safe to lose."""
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -15,19 +13,10 @@ from handrail.printable import listed
 from handrail.runs.folder import RunFolder
 from handrail.runs.log import LOG_NAME, is_being_written, read_start
 from handrail.site.tree import was_left_live
-from handrail.storage import links_folder, make_private_folder, runs_folder
+from handrail.storage import claim, links_folder, make_private_folder, runs_folder
 
 _SHORTEST_NAME = 4
 _DAY = 24 * 3600
-
-
-@dataclass(frozen=True)
-class KnownRun:
-    folder: Path
-    repo: Path
-    issue: str
-    is_own: bool  # our agent's, and not one that another agent drove
-    written: float
 
 
 def remember(folder: Path) -> None:
@@ -47,23 +36,22 @@ def _folders() -> set[Path]:
     return {log.parent.resolve() for log in logs}
 
 
-def known_runs(repo: Path | None) -> list[KnownRun]:
+def known_runs(repo: Path | None) -> list[Path]:
     """Those on this folder or one inside it, or else all. The latest is first."""
-    runs = []
+    written = {}
     for folder in _folders():
         with contextlib.suppress(InputError, OSError):
-            started = read_start(folder)
-            is_own = not started.driver
-            written = (folder / LOG_NAME).stat().st_mtime
-            runs.append(KnownRun(folder, Path(started.repo), started.issue, is_own, written))
-    runs.sort(key=lambda run: run.written, reverse=True)
-    return [run for run in runs if not repo or run.repo.is_relative_to(repo)]
+            if Path(read_start(folder).repo).is_relative_to(repo or "/"):
+                written[folder] = (folder / LOG_NAME).stat().st_mtime
+    return sorted(written, key=written.__getitem__, reverse=True)
 
 
 def latest(repo: Path) -> Path:
-    if not (runs := [run for run in known_runs(repo) if run.is_own]):
-        raise InputError(f"{repo} has no runs yet; name a RUN, or start one with handrail fix")
-    return runs[0].folder
+    """The latest run of our own agent, and not one that another agent drove."""
+    for folder in known_runs(repo):
+        if not read_start(folder).driver:
+            return folder
+    raise InputError(f"{repo} has no runs yet; name a RUN, or start one with handrail fix")
 
 
 def find(name: str | os.PathLike[str]) -> Path:
@@ -91,54 +79,31 @@ def short_name(folder: Path) -> str:
     return str(folder)
 
 
-PatchStatus = Literal["none", "applied", "not applied"]
-
-
-@dataclass(frozen=True)
 class Overview:
     """A row of `handrail runs`."""
 
-    folder: Path
-    repo: Path
-    issue: str
-    written: float
-    size: int
-    is_live: bool
-    outcome: str
-    patch: PatchStatus
-    verdict: str | None
-    cost: float | None
+    def __init__(self, folder: Path) -> None:
+        run = RunFolder(folder)
+        self.folder = folder
+        self.is_live = is_being_written(folder)
+        self.written = run.log_file.stat().st_mtime
+        is_whole = run.read_up_to_damage()
+        state = run.state
+        self.repo = Path(state.started.repo)
+        self.issue = state.started.issue
+        self.size = _size(folder)
+        self.patch = _patch_status(run) if is_whole else "not applied"
+        self.verdict = state.evidence.verdict if state.evidence else None
+        self.cost = run.spent().cost
+        if not is_whole:
+            self.outcome = "damaged"
+        elif self.is_live:
+            self.outcome = "live"
+        else:
+            self.outcome = state.stopped.reason if state.stopped else "killed"
 
 
-def overview(folder: Path) -> Overview:
-    run = RunFolder(folder)
-    is_live = is_being_written(folder)
-    written = run.log_file.stat().st_mtime
-    is_whole = run.read_up_to_damage()
-    state = run.state
-    if not is_whole:
-        outcome = "damaged"
-    elif is_live:
-        outcome = "live"
-    elif state.stopped:
-        outcome = state.stopped.reason
-    else:
-        outcome = "killed"
-    return Overview(
-        folder,
-        Path(state.started.repo),
-        state.started.issue,
-        written,
-        _size(folder),
-        is_live,
-        outcome,
-        _patch_status(run) if is_whole else "not applied",
-        state.evidence.verdict if state.evidence else None,
-        run.spent().cost,
-    )
-
-
-def _patch_status(run: RunFolder) -> PatchStatus:
+def _patch_status(run: RunFolder) -> Literal["none", "applied", "not applied"]:
     is_undecided = run.attempts() and not run.state.baseline
     # Each of these may hold work that no patch has.
     if is_undecided or any(was_left_live(each.work) for each in (run, *run.attempts())):
@@ -194,8 +159,8 @@ def delete(shown: Overview) -> bool:
     run = RunFolder(shown.folder)
     with run.log_file.open("rb") as log:
         try:
-            fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            claim(log, "it is in use")
+        except InputError:
             return False
         if os.fstat(log.fileno()).st_mtime != shown.written:
             return False

@@ -110,9 +110,8 @@ def _is_uncommitted(committer: Committer, earlier: Round, updates: Mapping[str, 
 
 def _message(summaries: list[str], issue: str) -> str:
     """A subject and a body, with nothing that a terminal would obey in `git log`."""
-    text = (
-        "\n\n".join(filter(None, summaries)) or f"Fix: {issue.strip().splitlines()[0].lstrip('# ')}"
-    )
+    text = "\n\n".join(filter(None, summaries))
+    text = text or f"Fix: {issue.strip().splitlines()[0].lstrip('# ')}"
     first, _, rest = visible(text).partition("\n")
     if len(first) > _MOST_SUBJECT_CHARACTERS:
         sentence, stop, others = first.partition(". ")

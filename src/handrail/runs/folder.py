@@ -15,7 +15,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from handrail.errors import InputError, SandboxError
+from handrail.errors import InputError, SandboxError, trying_to
 from handrail.repository import transaction
 from handrail.repository.conversion import as_checked_out
 from handrail.repository.git import git, start_from
@@ -104,10 +104,8 @@ class RunFolder:
     @contextlib.contextmanager
     def writing(self) -> Iterator[LogWriter]:
         """Opens the log, and leaves it open unless the block fails."""
-        try:
+        with trying_to(f"write to {self.path}"):
             log = LogWriter(self.path)
-        except OSError as error:
-            raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
         try:
             yield log
         except BaseException:
@@ -450,7 +448,7 @@ def _remove(path: Path) -> None:
 
 
 def _make_folder(out: Path | None, repo: Path) -> Path:
-    try:
+    with trying_to(f"make the folder {out or runs_folder()}"):
         if out is None:
             runs_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
             project = re.sub(r"[^\w.-]+", "-", repo.name)[:40]
@@ -459,10 +457,6 @@ def _make_folder(out: Path | None, repo: Path) -> Path:
             out.mkdir(mode=0o700)
         folder = out.expanduser().resolve()
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"cannot make the folder {out or runs_folder()}: {error.strerror}"
-        ) from None
     return folder
 
 

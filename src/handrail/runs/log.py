@@ -26,6 +26,7 @@ from handrail.runs.events import (
     Stopped,
     Waited,
 )
+from handrail.storage import claim
 
 LOG_NAME = "events.jsonl"
 ATTEMPTS_NAME = "attempts"
@@ -196,11 +197,7 @@ class LogWriter:
 
     def __init__(self, run: Path) -> None:
         self._file = (run / LOG_NAME).open("a+b", buffering=0)
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._file.close()
-            raise InputError(f"{run} is in use by a run that is still going") from None
+        claim(self._file, f"{run} is in use by a run that is still going")
         self._size = self._whole_lines()
         self._lock = threading.Lock()
         # Room to record a reply that has been paid for, should the disk fill up.

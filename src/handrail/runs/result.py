@@ -9,6 +9,7 @@ from handrail import diffs
 from handrail.checks.evidence import Evidence
 from handrail.config.model import REPLAY
 from handrail.messages import Usage
+from handrail.printable import plural
 from handrail.repository.test_paths import is_test
 from handrail.runs.events import FORMAT, Choice
 from handrail.runs.folder import RunFolder
@@ -106,10 +107,10 @@ def money(cost: float | None, estimated: bool = False) -> str:
 
 def ending(result: Result) -> str:
     """How the run ended and what it cost, in Handrail's own words."""
-    steps = "1 step" if result.steps == 1 else f"{result.steps} steps"
-    cost = (
-        "a replay, not a model's work" if result.replayed else money(result.cost, result.estimated)
-    )
+    steps = plural(result.steps, "step")
+    cost = money(result.cost, result.estimated)
+    if result.replayed:
+        cost = "a replay, not a model's work"
     empty = "" if result.patch else " The patch is empty."
     return f"{_WORDS.get(result.stop_reason, 'Stopped by an error')} ({steps}, {cost}).{empty}"
 

@@ -69,7 +69,7 @@ class RunState:
         self.history = History()
         self.step = 0
         self.replies = 0  # counts only the current model's replies
-        self._charged = Spent()  # for the replies, and the requests that gave none
+        self.charged = Spent()  # for the replies, and the requests that gave none
         self.unsettled: Reply | None = None  # the bill of a request whose end is not logged
         self.served: set[str] = set()  # the models that the server named
         self.seconds = 0.0
@@ -198,7 +198,7 @@ class RunState:
         self.step = earlier.steps
         self.replies = earlier.replies
         self.seconds = earlier.seconds
-        self._charged = Spent(
+        self.charged = Spent(
             earlier.known_cost, earlier.is_priced, earlier.usage, earlier.estimated
         )
         if earlier.start:
@@ -217,7 +217,7 @@ class RunState:
         )
 
     def _charge(self, reply: Reply) -> None:
-        self._charged += Spent.on(reply)
+        self.charged += Spent.on(reply)
         self.unsettled = None
 
     def _replied(self, event: events.Replied) -> None:
@@ -256,11 +256,9 @@ class RunState:
 
     def _restarted(self, event: events.Restarted) -> None:
         committed = (self.first_checkpoint and self.first_checkpoint.committed) or {}
-        self.rounds.append(
-            Round(
-                self.step, self.baseline, committed, self.account_of_changes, event.is_in_checkout
-            )
-        )
+        summary = self.account_of_changes
+        ended = Round(self.step, self.baseline, committed, summary, event.is_in_checkout)
+        self.rounds.append(ended)
         self.first_checkpoint = event.start
         self.baseline = event.start.tree
         self.checkpoints.append((self.step + 1, event.tree))
@@ -279,24 +277,12 @@ class RunState:
         self.root = root
 
     @property
-    def cost(self) -> float | None:
-        return self._charged.cost
-
-    @property
-    def usage(self) -> Usage:
-        return self._charged.usage
-
-    @property
-    def estimated(self) -> bool:
-        return self._charged.estimated
-
-    @property
     def spent(self) -> Spent:
         """What counts against this run's limits: every request that its own log holds."""
         bills = [review.reply for review in self.reviews]
         if self.unsettled:
             bills.append(self.unsettled)
-        return sum(map(Spent.on, bills), self._charged)
+        return sum(map(Spent.on, bills), self.charged)
 
     @property
     def best_of(self) -> int:

@@ -32,7 +32,13 @@ def undo(folder: Path | None, run: Path | None) -> Undone:
             committer = Committer(place, Path(scratch))
             parent = committer.go_to_parent()
             rows = committer.index_rows()
-        files = _undo_files(write)
+        try:
+            files = undo_files(write)
+        except transaction.Conflicts as conflicts:
+            raise InputError(
+                f"nothing was changed, since undoing the last write to {write.folder} would lose "
+                f"your later edits: {conflicts}. Set those edits aside, and undo again"
+            ) from None
         if parent:
             committer.advance(parent, rows, "handrail apply --undo")
     if write.patch:
@@ -47,13 +53,3 @@ def _can_uncommit(folder: Path, commit: str | None) -> bool:
     if not (commit and (checkout := surrounding_checkout(folder))):
         return False
     return checkout.resolve("HEAD") == commit and not checkout.refs_with(commit, "refs/remotes")
-
-
-def _undo_files(write: Write) -> list[str]:
-    try:
-        return undo_files(write)
-    except transaction.Conflicts as conflicts:
-        raise InputError(
-            f"nothing was changed, since undoing the last write to {write.folder} would lose your "
-            f"later edits: {conflicts}. Set those edits aside, and undo again"
-        ) from None

@@ -7,7 +7,7 @@ from handrail import events
 from handrail.episode.listener import Listener
 from handrail.messages import Delta
 from handrail.runs.events import Event
-from handrail.runs.state import RunState
+from handrail.runs.state import RunState, Spent
 
 
 class Feed(Listener):
@@ -19,10 +19,8 @@ class Feed(Listener):
     @property
     def cost(self) -> float | None:
         states = list(self._states.values())
-        reviews = (review.reply.cost for state in states for review in state.reviews)
-        costs = [*(state.cost for state in states), *reviews]
-        known = [cost for cost in costs if cost is not None]
-        return sum(known) if len(known) == len(costs) else None
+        reviews = [Spent.on(review.reply) for state in states for review in state.reviews]
+        return sum([*(state.charged for state in states), *reviews], Spent()).cost
 
     def see(self, event: Event, state: RunState) -> None:
         self._emit(self._completed(event, state))
@@ -32,9 +30,9 @@ class Feed(Listener):
 
     def _completed(self, event: Event, state: RunState) -> Event:
         self._states[id(state)] = state
-        return (
-            replace(event, action=state.pending[0]) if isinstance(event, events.Acting) else event
-        )
+        if isinstance(event, events.Acting):
+            return replace(event, action=state.pending[0])
+        return event
 
     def stream(self, delta: Delta) -> None:
         self._emit(events.Writing(text=delta.text, is_reasoning=delta.is_reasoning))

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from handrail.analysis.library import Library
 from handrail.analysis.readers.formats import reading
-from handrail.errors import InputError
+from handrail.errors import InputError, trying_to
 from handrail.viewer import content
 from handrail.viewer.html import page_frame
 
@@ -28,10 +28,8 @@ class Server(socketserver.ThreadingTCPServer):
     request_queue_size = 64
 
     def __init__(self, library: Library, port: int = 0) -> None:
-        try:
+        with trying_to(f"use port {port}"):
             super().__init__(("127.0.0.1", port), _PageHandler)
-        except OSError as error:
-            raise InputError(f"cannot use port {port}: {error.strerror}") from None
         # Every user of the machine can reach the port, so each request must hold this.
         self.token = secrets.token_urlsafe(24)
         self.url = f"http://127.0.0.1:{self.server_address[1]}/{self.token}/"

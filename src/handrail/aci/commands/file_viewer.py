@@ -8,6 +8,7 @@ from handrail.editing.lint import CheckerFailed
 from handrail.editing.marks import shown
 from handrail.editing.outline import enclosing
 from handrail.facts import Window
+from handrail.printable import plural
 
 _MOST_OUTLINED_CHARACTERS = 500_000  # a window must stay quick
 
@@ -16,10 +17,6 @@ def numbered(document: Document, first: int, last: int) -> str:
     first = max(1, first)
     lines = enumerate(document.lines[first - 1 : max(0, last)], first)
     return "\n".join(f"{number}:{shown(line)}" for number, line in lines)
-
-
-def plural(count: int, noun: str, suffix: str = "s") -> str:
-    return f"{count} {noun}{'' if count == 1 else suffix}"
 
 
 def show(

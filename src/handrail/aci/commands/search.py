@@ -5,10 +5,10 @@ import posixpath
 from collections import Counter
 
 from handrail.aci.command import command
-from handrail.aci.commands.file_viewer import plural
 from handrail.aci.context import Context
 from handrail.aci.results import CommandError
 from handrail.editing.marks import shown
+from handrail.printable import plural
 from handrail.sandbox.files import FileError, Hit
 from handrail.secrets.excerpts import excerpt
 

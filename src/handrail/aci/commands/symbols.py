@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from handrail.aci.command import command
 from handrail.aci.commands import file_viewer, search
-from handrail.aci.commands.file_viewer import plural
 from handrail.aci.context import Context
 from handrail.aci.results import CommandError, CommandResult
 from handrail.editing.document import Document
 from handrail.editing.guards import is_too_large
 from handrail.editing.outline import Symbol, has_outline, outline
 from handrail.editing.statements import is_python
+from handrail.printable import plural
 from handrail.sandbox.files import FileError, Hit
 
 _KEYWORDS = "def|class|function|func|fn|interface|struct|enum|trait|impl|type|const|let|var"

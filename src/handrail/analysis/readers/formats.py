@@ -13,7 +13,7 @@ from handrail.analysis.readers.mini import read_mini
 from handrail.analysis.readers.own import read_own
 from handrail.analysis.readers.swe_agent import read_swe_agent
 from handrail.analysis.transcript import Transcript
-from handrail.errors import InputError
+from handrail.errors import InputError, trying_to
 
 _MOST_BYTES = 256 << 20
 _FORMATS = "Handrail, SWE-agent, mini-swe-agent or ATIF"
@@ -61,9 +61,8 @@ def read_json(path: Path) -> Any:
 def reading(path: Path) -> Iterator[None]:
     """Turns whatever goes wrong with a file's contents into one line that names it."""
     try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        with trying_to(f"read {path}"):
+            yield
     except KeyError as error:
         raise InputError(f"{path} is damaged: {error} is missing") from None
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):

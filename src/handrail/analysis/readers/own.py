@@ -70,7 +70,7 @@ def read_own(run: Path) -> Transcript:
         stop_reason=state.stopped.reason if state.stopped else None,
         patch=_patch(folder.patch_file) if state.stopped else None,
         cost=folder.spent().cost,
-        usage=state.usage if state.usage.input else None,
+        usage=state.charged.usage if state.charged.usage.input else None,
         started=state.started.time,
         detail=state.stopped.detail if state.stopped else "",
         summary=state.summary,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from handrail.errors import InputError
+from handrail.errors import InputError, trying_to
 from handrail.evaluation.jsonl import AppendOnlyFile
 from handrail.evaluation.tasks.own import OwnTask
 from handrail.storage import claim
@@ -56,12 +56,10 @@ def log_file(tasks_file: Path) -> Path:
 def claiming(tasks_file: Path) -> Iterator[Output]:
     if tasks_file.suffix != ".jsonl":
         raise InputError(f"--out names a file that ends in .jsonl, not {tasks_file}")
-    try:
+    with trying_to(f"write to {tasks_file}"):
         tasks_file.parent.mkdir(parents=True, exist_ok=True)
         _create(tasks_file)
         lock = tasks_file.open("ab")
-    except OSError as error:
-        raise InputError(f"cannot write to {tasks_file}: {error.strerror}") from None
     with lock:
         claim(lock, f"{tasks_file} is in use by another handrail mine")
         yield Output(tasks_file)
