@@ -4,32 +4,15 @@ from dataclasses import dataclass, field
 from time import time as now
 from typing import Literal
 
-from handrail.runs.events import (
-    Acting,
-    Checked,
-    Observed,
-    Replied,
-    Started,
-    Stopped,
-    Told,
-    Verified,
-)
+from handrail.runs.events import Acting as Acting
+from handrail.runs.events import Checked as Checked
 from handrail.runs.events import Event as LoggedEvent
-
-__all__ = [
-    "Acting",
-    "Checked",
-    "Event",
-    "Note",
-    "Observed",
-    "OfAttempt",
-    "Replied",
-    "Started",
-    "Stopped",
-    "Told",
-    "Verified",
-    "Writing",
-]
+from handrail.runs.events import Observed as Observed
+from handrail.runs.events import Replied as Replied
+from handrail.runs.events import Started as Started
+from handrail.runs.events import Stopped as Stopped
+from handrail.runs.events import Told as Told
+from handrail.runs.events import Verified as Verified
 
 
 @dataclass(frozen=True, kw_only=True)

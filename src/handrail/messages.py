@@ -1,6 +1,7 @@
 """A conversation with a model, in no provider's format."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Any, Literal
 
@@ -86,6 +87,12 @@ class Message:
     cache_mark: bool = False  # a cache breakpoint follows this message
 
 
+def shared_start(old: Sequence[Message], new: Sequence[Message]) -> int:
+    """How many messages at the start of two conversations are the same."""
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((n for n, (a, b) in pairs if a is not b and a != b), min(len(old), len(new)))
+
+
 def parse_arguments(text: str) -> dict[str, Any] | None:
     """A call's arguments, or None where they are not a JSON object."""
     try:
@@ -95,14 +102,18 @@ def parse_arguments(text: str) -> dict[str, Any] | None:
     return arguments if isinstance(arguments, dict) else None
 
 
-def arguments_of(call: ToolCall) -> dict[str, Any] | None:
-    """The arguments of a call, or None if they are not a JSON object."""
-    return parse_arguments(call.arguments)
+def arguments_of(call: ToolCall) -> dict[str, Any]:
+    """A call's arguments. A malformed call has none."""
+    return parse_arguments(call.arguments) or {}
+
+
+def bash_call(command: str, id: str = "") -> ToolCall:
+    return ToolCall(id, "bash", json.dumps({"command": command}))
 
 
 def describe(call: ToolCall) -> str:
     """An action as a person would like to read it."""
-    arguments = arguments_of(call)
+    arguments = parse_arguments(call.arguments)
     if arguments is None:
         return f"{call.name} {call.arguments}"
     if call.name == "bash" and "command" in arguments:

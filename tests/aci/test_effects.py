@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from handrail.aci.effects import may_bypass_editor, only_calls, only_reads
+from handrail.aci.effects import only_calls, only_reads
 
 
 @pytest.mark.parametrize(
@@ -99,4 +99,4 @@ def test_what_only_reads_runs_nothing_else_in_real_bash(tmp_path):
 )
 def test_scripts_of_our_own_commands(script, bypasses, calls):
     commands = {"open", "edit"}
-    assert (may_bypass_editor(script, commands), only_calls(script, commands)) == (bypasses, calls)
+    assert (not only_reads(script, commands), only_calls(script, commands)) == (bypasses, calls)

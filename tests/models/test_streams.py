@@ -154,7 +154,7 @@ def test_a_request_stopped_while_it_connects_is_neither_sent_nor_billed(
 
     def slowly(*arguments):
         stop.set()
-        assert eventually(lambda: model._endpoint._watchdog.verdict)
+        assert eventually(lambda: model._endpoint.watchdog.verdict)
         return resolve(*arguments)
 
     monkeypatch.setattr(socket, "getaddrinfo", slowly)

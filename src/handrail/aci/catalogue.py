@@ -55,11 +55,11 @@ def choose(settings: InterfaceSettings, can_ask: bool = False) -> dict[str, Comm
             )
     known = dict(BUILT_IN)
     if settings.open_symbols:
-        known["open"] = symbols.OPEN_BY_SYMBOL
+        known["open"] = symbols.open_by_symbol
     if "next" in settings.commands:
         known |= iterative_search.SEARCHES
     if settings.summary:
-        known["submit"] = submit.WITH_SUMMARY
+        known["submit"] = submit.submit_with_summary
     chosen = {name: known[name] for name in settings.commands}
     if can_ask:
         chosen["ask"] = ask.ask

@@ -157,22 +157,15 @@ class Computer:
                 return Observation(str(error), 2)
             timeout = call.timeout if call else timeout
             deadline = time.monotonic() + timeout
-            context = Context(
-                self.settings,
-                self.site,
-                self.checker,
-                self._memory,
-                self.site.cwd,
-                cancel,
-                deadline,
+            site = self.site
+            action = _Action(
+                Context(self.settings, site, self.checker, self._memory, site.cwd, cancel, deadline)
             )
-            action = _Action(context)
             try:
-                ran = (
-                    self._run_bash(action, call)
-                    if call
-                    else self._run_tool(action, name, arguments)
-                )
+                if call:
+                    ran = self._run_bash(action, call)
+                else:
+                    ran = self._run_tool(action, name, arguments)
             except CommandError as error:
                 ran = Execution(str(error), 2)
             if not self._deliver(action):
@@ -200,7 +193,7 @@ class Computer:
         context = action.context
         script = blocks.to_bash(_encodable(call.command), self.commands.keys() & _TAKE_BLOCKS)
         script = kept_literal(script) if self.settings.summary else script
-        may_write = effects.may_bypass_editor(script, self._built_in)
+        may_write = not effects.only_reads(script, self._built_in)
         is_watched = may_write and (self.settings.check_shell_edits or self.settings.edit_feedback)
         with self._in_directory(_encodable(call.workdir)):
             shell_edits = ShellEdits(context) if is_watched else None

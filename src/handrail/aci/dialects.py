@@ -47,6 +47,6 @@ def editor_tools(
         return []
     if dialect == "lines":
         return [replace(command.tool, description=_EDIT_TOOL)]
-    return [
-        replace(command.tool, builtin="apply_patch" if dialect == "apply_patch" else "text_editor")
-    ]
+    if dialect == "apply_patch":
+        return [replace(command.tool, builtin="apply_patch")]
+    return [replace(command.tool, builtin="text_editor")]

@@ -28,11 +28,6 @@ def only_reads(action: str, commands: Collection[str]) -> bool:
     return found is not None and all(_reads(command, commands) for command in found)
 
 
-def may_bypass_editor(script: str, commands: Collection[str]) -> bool:
-    """Whether a script might change a file other than through these commands."""
-    return not only_reads(script, commands)
-
-
 def only_calls(script: str, commands: Collection[str]) -> bool:
     """Whether a script runs nothing but these commands, with literal arguments and input."""
     found = plain_commands(script)

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from handrail.editing.document import Document
 from handrail.editing.outline import Symbol, outline
+from handrail.printable import plural
 from handrail.sandbox.output import Extent, notice
 
 OVERRUN = 1.25  # output up to this many times the limit is shown whole
@@ -180,6 +181,6 @@ class _Selection:
         for above, index in pairwise(sorted(self._kept)):
             gap = self._lines[above + 1 : index]
             is_short = sum(len(line) + 1 for line in gap) <= _GAP_COST
-            rows += gap if is_short else [f"[{len(gap)} line{'s' if gap[1:] else ''} cut]"]
+            rows += gap if is_short else [f"[{plural(len(gap), 'line')} cut]"]
             rows += self._lines[index : index + 1]
         return "\n".join(rows)

@@ -43,7 +43,7 @@ def own_commands(files: Iterable[str], given: Iterable[Command] = ()) -> dict[st
         except PydanticUserError as error:
             cause = error.message.partition(". ")[0]
             raise InputError(f"{command.name} has a type that JSON cannot hold: {cause}") from None
-    return {command.name: _isolated(command) for command in commands}
+    return {c.name: replace(c, function=partial(_call, c), wants_context=True) for c in commands}
 
 
 def _declared_in(file: str) -> list[Command]:
@@ -55,10 +55,6 @@ def _declared_in(file: str) -> list[Command]:
     if not (commands := [value for value in values if isinstance(value, Command)]):
         raise InputError(f"{file} has no function that is decorated with @handrail.command")
     return commands
-
-
-def _isolated(command: Command) -> Command:
-    return replace(command, function=partial(_call, command), wants_context=True)
 
 
 class _ContextProxy:
@@ -81,10 +77,8 @@ class _ContextProxy:
         answer: Future[object] = Future()
         self.requests.put(partial(settle, answer, work))
         while not self.is_over:
-            try:
+            with contextlib.suppress(TimeoutError):
                 return answer.result(_POLL_SECONDS)
-            except TimeoutError:
-                continue
         raise CommandError("The command was given up on, so it can no longer reach the files.")
 
 
@@ -115,7 +109,5 @@ def _serve(proxy: _ContextProxy, outcome: Future[object], context: Context, name
         if is_cancelled or time.monotonic() > context.deadline:
             why = "was interrupted" if is_cancelled else "timed out"
             raise CommandError(f"{name} {why}, and was given up on. It may still be running.")
-        try:
+        with contextlib.suppress(queue.Empty):
             proxy.requests.get(timeout=_POLL_SECONDS)()
-        except queue.Empty:
-            continue

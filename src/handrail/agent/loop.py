@@ -163,7 +163,7 @@ class Agent:
             return self._episode.redact(reason)
         if not self._settings.agent.confirm:
             return None
-        if self._episode.computer.only_reads(action.name, arguments_of(action) or {}):
+        if self._episode.computer.only_reads(action.name, arguments_of(action)):
             return None
         return self._episode.listener.object_to(action)
 
@@ -194,7 +194,7 @@ class Agent:
         now = self._episode.computer.state
         before = state.computer or {"open_file": None, "cwd": state.root}
         if agent.house_rules:
-            typed = map(str, (arguments_of(state.pending[0]) or {}).values())
+            typed = map(str, arguments_of(state.pending[0]).values())
             paths = [now["cwd"], *(window.path for window in seen.facts.windows)]
             self._folders_reached |= self._rules.reached(typed, paths, before["cwd"])
         moved = any(now[key] != before[key] for key in ("open_file", "cwd"))

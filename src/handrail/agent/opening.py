@@ -2,16 +2,15 @@
 
 from typing import Any
 
-from handrail.aci.computer import Computer
 from handrail.agent import house_rules, retrieval
 from handrail.agent.overview import overview
 from handrail.agent.tags import contained, tagged
 from handrail.checks.snapshot import FolderSnapshot
 from handrail.config.agent import render
 from handrail.config.settings import Settings
+from handrail.episode.episode import Episode
 from handrail.messages import Message
 from handrail.runs.events import Prepared
-from handrail.runs.state import RunState
 
 _LEAVE_A_TEST = "Leave a test in the project's own suite that fails without your fix."
 
@@ -20,9 +19,10 @@ def describe_state(settings: Settings, state: dict[str, Any]) -> str:
     return render(settings.prompts.state, open_file=state["open_file"] or "none", cwd=state["cwd"])
 
 
-def open_conversation(
-    run: RunState, settings: Settings, computer: Computer, family: str
-) -> Prepared:
+def open_conversation(episode: Episode, family: str) -> Prepared:
+    run = episode.state
+    settings = episode.settings
+    computer = episode.computer
     started = run.started
     site = computer.site
     prompts = settings.prompts
@@ -43,9 +43,8 @@ def open_conversation(
     task = render(prompts.task, issue=issue, root=site.root, state=state, files=site.redact(files))
     preamble = computer.caveats()
     if settings.agent.verify:
-        preamble.append(
-            f"`submit` checks your work by running: {site.redact(settings.agent.verify)}"
-        )
+        check = site.redact(settings.agent.verify)
+        preamble.append(f"`submit` checks your work by running: {check}")
     if run.check_before and not run.check_before.passed:
         preamble.append(f"Before any change, that check fails:\n{run.check_before.output}")
     if settings.interface.overview:

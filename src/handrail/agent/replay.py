@@ -61,14 +61,14 @@ class Replay(Model):
             return Reply(event.thought, calls, cost=0.0)
         if any(call.name != "bash" for call in calls):
             raise InputError("the recorded run calls tools that this preset does not offer")
-        actions = (str((arguments_of(call) or {}).get("command", "")) for call in calls)
+        actions = (str(arguments_of(call).get("command", "")) for call in calls)
         return compose(event.thought, "\n".join(actions), uses_tools=False, id="")
 
     def _moved(self, call: ToolCall, recorded_root: str) -> ToolCall:
         """The call, with the recorded repository's path replaced by this run's."""
         arguments = arguments_of(call)
         root = self._state.root
-        if arguments is None or not recorded_root.strip("/"):
+        if not arguments or not recorded_root.strip("/"):
             return call
         recorded = re.compile(rf"(?<![\w./-]){re.escape(recorded_root)}(?![\w.-])")
         for key, value in arguments.items():

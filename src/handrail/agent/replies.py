@@ -1,11 +1,10 @@
 """Finds the actions in a reply: native tool calls, or a thought and a fenced command."""
 
-import json
 import re
 from collections.abc import Sequence
 
 from handrail.bash.texts import BLOCK_COMMANDS, passages
-from handrail.messages import Reply, Tool, ToolCall
+from handrail.messages import Reply, Tool, bash_call
 from handrail.models.text_calls import split_calls
 from handrail.runs.events import Replied
 
@@ -20,10 +19,6 @@ _NO_BLOCK = (
     "Nothing was run, since your reply held no command. Give a short thought, then one command "
     "in a fenced block:\n\nWhat I will do, and why.\n```\nthe command\n```"
 )
-
-
-def bash_call(action: str, id: str = "") -> ToolCall:
-    return ToolCall(id, "bash", json.dumps({"command": action}))
 
 
 def interpret(reply: Reply, step: int, tools: Sequence[Tool]) -> Replied:

@@ -6,8 +6,7 @@ import secrets
 from collections import Counter
 from pathlib import Path
 
-from handrail.agent.replies import bash_call
-from handrail.messages import CHARACTERS_A_TOKEN, Reply
+from handrail.messages import CHARACTERS_A_TOKEN, Reply, bash_call
 from handrail.repository.test_paths import is_test
 from handrail.runs.events import Replied
 
@@ -53,9 +52,8 @@ def retrieve(tree: Path, files: list[str], issue: str, tokens: int) -> dict[str,
     room = tokens * CHARACTERS_A_TOKEN
     for name in [*readmes[:1], *rank(tree, files, issue)[:MOST_FILES]]:
         lines = enumerate(_read(tree, name).removesuffix("\n").split("\n"), 1)
-        text = "\n".join(
-            [f'<file path="{name}">', *(f"{n} {line}" for n, line in lines), "</file>"]
-        )
+        numbered = "".join(f"{number} {line}\n" for number, line in lines)
+        text = f'<file path="{name}">\n{numbered}</file>'
         if len(text) <= room:
             shown[name] = text
             room -= len(text)

@@ -114,7 +114,7 @@ class Run:
         if settings.agent.verify and state.verified_before is None:
             check_starting_files(episode)
         if not goes_on:
-            episode.record(open_conversation(state, settings, episode.computer, self._model.family))
+            episode.record(open_conversation(episode, self._model.family))
             if hint:
                 episode.tell(as_hint(hint))
         is_resumed = goes_on and state.step and not is_follow_up

@@ -14,7 +14,8 @@ from typing import Any
 from handrail.analysis.readers.atif import SAMPLING
 from handrail.analysis.readers.formats import read_transcript
 from handrail.analysis.transcript import Transcript, Turn
-from handrail.messages import Message, Tool, ToolCall, Usage, arguments_of
+from handrail.messages import Message, ToolCall, Usage, parse_arguments
+from handrail.models.wire import tool_schema
 from handrail.secrets.redaction import JsonRedactor
 
 Json = dict[str, Any]
@@ -33,12 +34,11 @@ def atif_document(run: Transcript) -> Json:
         "name": run.agent,
         "version": run.version or "unknown",
         "model_name": run.model or None,
-        "tool_definitions": [tool_schema(tool) for tool in run.tools] or None,
+        "tool_definitions": [tool_schema(tool, "openai") for tool in run.tools] or None,
     }
     totals = _metrics(run.usage, run.cost, "total_") | {"total_steps": len(steps)}
-    identity = json.dumps(
-        [run.task_id, run.issue, [turn.time or turn.thought for turn in run.turns[:1]]]
-    )
+    beginning = [turn.time or turn.thought for turn in run.turns[:1]]
+    identity = json.dumps([run.task_id, run.issue, beginning])
     redact = run.redactor()
     document: Json = redact(
         {
@@ -61,11 +61,6 @@ def atif_document(run: Transcript) -> Json:
         if isinstance(entry, Turn) and (given := sampling(entry, redact)):
             step["metrics"] = step.get("metrics", {}) | given
     return document
-
-
-def tool_schema(tool: Tool) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": function}
 
 
 def sampling(turn: Turn, redact: JsonRedactor) -> Json:
@@ -123,7 +118,7 @@ def _step(entry: Message | Turn, number: int) -> Json:
 
 
 def _call(call: ToolCall, id: str) -> Json:
-    arguments = arguments_of(call)
+    arguments = parse_arguments(call.arguments)
     fields = {"tool_call_id": id, "function_name": call.name, "arguments": arguments or {}}
     return fields | _extra(malformed=call.arguments if arguments is None else None)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from handrail.analysis.operations import Operation
 from handrail.analysis.patches import Patch, is_near, modified, same_file
-from handrail.stop_reasons import StopReason
+from handrail.stop_reasons import INFRASTRUCTURE_FAILURES, StopReason
 
 CATEGORIES = {
     "edit_recovery": "Failed edit recovery",
@@ -29,11 +29,7 @@ _LIMITS = (
     *"LimitsExceeded TimeExceeded ContextWindowExceededError".split(),
 )
 _ERRORS = (
-    StopReason.PROVIDER_ERROR,
-    StopReason.SANDBOX_ERROR,
-    StopReason.DISK_FULL,
-    StopReason.BAD_INPUT,
-    StopReason.CRASHED,
+    *INFRASTRUCTURE_FAILURES,
     StopReason.INTERRUPTED,
     StopReason.OUT_OF_REPLIES,
     StopReason.REFUSED,
@@ -100,7 +96,6 @@ def categorise(
     if wanted and applied and modified(patch) and not is_near(patch, gold):
         places = ", ".join(f"{path}:{gold[path].lines[0]}" for path in wanted if gold[path].lines)
         reason = f"It saw the right file, but changed nothing near {places}."
-        return Failure(
-            "wrong_place", reason, tuple(sorted({*seen[:1], *(edits[i][0] for i in applied)}))
-        )
+        steps = {*seen[:1], *(edits[i][0] for i in applied)}
+        return Failure("wrong_place", reason, tuple(sorted(steps)))
     return Failure("unknown")

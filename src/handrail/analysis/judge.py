@@ -48,9 +48,8 @@ def judge_runs(library: Library, model: Model, budget: float, say: Callable[[str
             continue
         material = _material(transcript, library.gold.get(run.task or ""))
         kept = _cache_file(model.name, material)
-        label = (
-            _label(kept.read_text("utf-8", "replace"), model, run.steps) if kept.exists() else None
-        )
+        answer = kept.read_text("utf-8", "replace") if kept.exists() else ""
+        label = _label(answer, model, run.steps)
         if not label:
             try:
                 answer = _ask(model, material)

@@ -5,11 +5,11 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from handrail.analysis.readers.formats import read_transcript, reading
-from handrail.analysis.summary import RUNNING, Summary, summarise
+from handrail.analysis.summary import RUNNING, Summary
 from handrail.analysis.transcript import Transcript
 from handrail.analysis.verdicts import (
     VERDICT_FILES,
@@ -85,9 +85,7 @@ class Library:
             seen[file] = self._load(file)
             progress(len(seen))
         runs = {each.run.id: each.run for each in seen.values() if each.run}
-        changed = runs.keys() != self.runs.keys() or any(
-            r is not self.runs[i] for i, r in runs.items()
-        )
+        changed = runs != self.runs  # a run that was read again is another object
         self._seen = seen
         self.runs = runs
         return changed
@@ -100,8 +98,7 @@ class Library:
 
     def is_tampered(self, run: Summary) -> bool:
         """Whether its grader found that the patch interferes with its tests."""
-        folders = folders_up_to_batch(Path(run.path), run.task)
-        sources = [self._results, *(each for f in folders for each in self._verdicts_in(f))]
+        sources = [self._results, *self._sources(Path(run.path), run.task)]
         return any(run.task in each.tampered for each in sources if each)
 
     def stamp(self, run: Summary) -> str:
@@ -168,14 +165,16 @@ class Library:
         except InputError as error:
             # Other agents rewrite their file at every step, so it may be whole again soon.
             return _Loaded(stamp, earlier.run if earlier else None, problem=str(error))
-        return _Loaded(stamp, replace(run, stop=RUNNING) if live else run, verdict)
+        if live:
+            run.stop = RUNNING
+        return _Loaded(stamp, run, verdict)
 
     def _summarise(self, file: Path, transcript: Transcript) -> Summary:
         task = transcript.task_id
         *_, batch = folders_up_to_batch(file, task)
         inside = batch != self._top and batch.is_relative_to(self._top)
         own_name = file.parent.name if file.name in (LOG_NAME, "trajectory.json") else file.name
-        return summarise(
+        return Summary(
             transcript,
             self.gold.get(task or ""),
             id=_run_id(file, transcript),
@@ -188,22 +187,21 @@ class Library:
         """The verdict of one run, from the nearest file that has it."""
         if not task and not trial_folder(file):
             return Verdicts()
-        sources = [
-            each for folder in folders_up_to_batch(file, task) for each in self._verdicts_in(folder)
-        ]
+        sources = list(self._sources(file, task))
         named = next((source.task for source in sources if source.task), None)
         if not (task := named or task):
             return Verdicts()
         answers = (source.of(task) for source in (self._results, *sources) if source)
         return Verdicts(others=next((a for a in answers if a is not None), None), task=named)
 
-    def _verdicts_in(self, folder: Path) -> list[Verdicts]:
-        if folder not in self._folders:
-            files = []
-            with contextlib.suppress(OSError):
-                files = verdict_files(folder)
-            self._folders[folder] = [found for file in files if (found := self._report(file))]
-        return self._folders[folder]
+    def _sources(self, log: Path, task: str | None) -> Iterator[Verdicts]:
+        """The verdicts in each folder from the run's own up to its batch's."""
+        for folder in folders_up_to_batch(log, task):
+            if folder not in self._folders:
+                self._folders[folder] = []
+                with contextlib.suppress(OSError):
+                    self._folders[folder] += filter(None, map(self._report, verdict_files(folder)))
+            yield from self._folders[folder]
 
     def _report(self, file: Path) -> Verdicts | None:
         stamp = _stamp(file)

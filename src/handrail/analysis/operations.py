@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from handrail.analysis.patches import same_file
+from handrail.analysis.patches import modified, read_patch, same_file
 from handrail.analysis.shell import Invocation, invocations
-from handrail.analysis.transcript import Action, Turn
+from handrail.analysis.transcript import Action, Transcript
 from handrail.analysis.wording import recover_facts
 from handrail.facts import EditOutcome, EditReport, Facts, Window
 from handrail.messages import arguments_of
@@ -57,10 +57,10 @@ class ActionEffects:
     windows: tuple[Window, ...]
 
 
-def effects_by_step(steps: Sequence[Turn], modified: Sequence[str]) -> list[list[ActionEffects]]:
-    """`modified` are the repository's own files that the run's patch changes."""
-    classifier = _Classifier(modified)
-    return [[classifier.read(action) for action in step.actions] for step in steps]
+def read_effects(run: Transcript) -> list[list[ActionEffects]]:
+    """What each action of each step did."""
+    classifier = _Classifier(modified(read_patch(run.patch)))
+    return [[classifier.read(action) for action in step.actions] for step in run.steps]
 
 
 def operations_of(step: Sequence[ActionEffects]) -> list[Operation]:
@@ -75,7 +75,7 @@ class _Classifier:
     """Reads the actions of one run in order, remembering the files that they have touched."""
 
     def __init__(self, modified: Sequence[str]) -> None:
-        self._modified = modified
+        self._modified = modified  # the repository's own files that the run's patch changes
         self._shown: set[str] = set()  # base names
         self._scratch: set[str] = set()  # base names of the files that the run made for itself
         self._open_file = ""
@@ -129,9 +129,8 @@ class _Classifier:
         files = tuple(each for each in arguments if "." in each and "\n" not in each)
         if name in _EDITORS:
             named = _PATCHED.findall(text) if name == "apply_patch" else files[:1]
-            by_window = (
-                invocation.name in ("edit", "insert", "force") and action.call.name == "bash"
-            )
+            is_typed = action.call.name == "bash"
+            by_window = is_typed and invocation.name in ("edit", "insert", "force")
             files = tuple(named) if named and not by_window else (self._open_file,)
             return Operation(self._changing(files), name, files, "failed")  # until it is reported
         if name in ("open", *_CREATORS) and arguments:
@@ -173,7 +172,7 @@ class _Classifier:
 def _invocations(action: Action) -> tuple[str, Sequence[Invocation]]:
     """A tool call is read as the command that would do the same."""
     name = action.call.name.lower()
-    arguments = arguments_of(action.call) or {}
+    arguments = arguments_of(action.call)
     if _SHELLS.search(name):
         command = next((arguments[k] for k in _COMMAND_KEYS if k in arguments), "")
         text = str(command[-1] if isinstance(command, list) and command else command)

@@ -7,13 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from handrail.analysis.failures import Failure, categorise, steps_showing
-from handrail.analysis.operations import (
-    ActionEffects,
-    Operation,
-    effects_by_step,
-    main_operation,
-    operations_of,
-)
+from handrail.analysis.operations import Operation, main_operation, operations_of, read_effects
 from handrail.analysis.patches import Patch, is_near, modified, read_patch
 from handrail.analysis.transcript import Transcript
 from handrail.secrets.excerpts import excerpt
@@ -37,45 +31,51 @@ class Localisation:
     f1: float
 
 
-@dataclass
 class Summary:
-    id: str
-    path: str
-    name: str
-    group: str
-    task: str | None
-    title: str
-    agent: str
-    model: str
-    preset: str
-    resolved: bool | None
-    stop: str
-    cost: float | None
-    cost_is_estimate: bool  # a price or a count of tokens was missing
-    tokens: int | None
-    kinds: list[str]  # of each step
-    commands: list[str]  # of each step
-    spent: list[float] | None  # by the end of each step
-    spent_is_estimate: bool
-    phases: list[str]
-    edits: int
-    rejected: list[int]  # the step of each rejected edit
-    streaks: list[tuple[int, bool]]  # rejections in a row, and whether an edit was applied next
-    shell_edits: int
-    mends: int
-    warnings: int
-    bad_replies: int
-    files: list[str]
-    localisation: Localisation | None
-    failure: Failure | None
-    is_cut_short: bool  # the end of its log is missing
-    evidence: str | None  # its verdict
-    started: float | None
-    forked_from: str | None
-
-    @property
-    def steps(self) -> int:
-        return len(self.kinds)
+    def __init__(
+        self, run: Transcript, gold: str | None, id: str, path: str, name: str, group: str
+    ) -> None:
+        steps = [operations_of(step) for step in read_effects(run)]
+        main = [main_operation(step) for step in steps]
+        numbered = [(number, op) for number, step in enumerate(steps, 1) for op in step]
+        every = [op for _, op in numbered]
+        patch = None if run.patch is None else read_patch(run.patch)
+        wanted = read_patch(gold)
+        self.id = id
+        self.path = path
+        self.name = name
+        self.group = group
+        self.task = run.task_id
+        self.title = title_of(run.issue)
+        self.agent = run.agent
+        self.model = run.model
+        self.preset = run.preset
+        self.resolved = run.resolved
+        self.stop = run.stop_reason or _UNFINISHED
+        self.cost = run.cost
+        self.cost_is_estimate = any(turn.reply.estimated for turn in run.turns)
+        self.tokens = run.usage.input + run.usage.output if run.usage else None
+        self.steps = len(steps)
+        self.kinds = [op.kind for op in main]  # of each step
+        self.commands = [sys.intern(op.command) for op in main]
+        self.spent, self.spent_is_estimate = _spending(run)  # by the end of each step
+        self.phases = _phases(every)
+        self.edits = sum(op.outcome is not None for op in every)
+        self.rejected = [number for number, op in numbered if op.outcome == "rejected"]
+        self.streaks = _streaks(every)
+        self.shell_edits = len({n for n, op in numbered if op.kind == "edit" and not op.outcome})
+        self.mends = sum(bool(op.mend) for op in every)
+        self.warnings = sum(len(action.warnings) for step in run.steps for action in step.actions)
+        self.bad_replies = len(run.turns) - len(steps)
+        self.files = modified(patch or {})[:20]
+        self.localisation = _localise(steps, patch or {}, wanted)
+        self.failure: Failure | None = None
+        if run.resolved is False:
+            self.failure = categorise(steps, run.stop_reason, patch, wanted)
+        self.is_cut_short = run.is_cut_short  # the end of its log is missing
+        self.evidence = run.evidence.verdict if run.evidence else None
+        self.started = run.started
+        self.forked_from = run.forked_from
 
     @property
     def has_stopped(self) -> bool:
@@ -95,59 +95,6 @@ class Summary:
 
 def title_of(issue: str) -> str:
     return excerpt(issue.strip().partition("\n")[0].removeprefix("# ").strip(), 0, 160)
-
-
-def read_effects(run: Transcript) -> list[list[ActionEffects]]:
-    return effects_by_step(run.steps, modified(read_patch(run.patch)))
-
-
-def summarise(
-    run: Transcript, gold: str | None, id: str, path: str, name: str, group: str
-) -> Summary:
-    operations = [operations_of(step) for step in read_effects(run)]
-    patch = None if run.patch is None else read_patch(run.patch)
-    wanted = read_patch(gold)
-    main = [main_operation(step) for step in operations]
-    every = [(number, op) for number, step in enumerate(operations, 1) for op in step]
-    spent, is_estimate = _spending(run)
-    failure = (
-        categorise(operations, run.stop_reason, patch, wanted) if run.resolved is False else None
-    )
-    return Summary(
-        id=id,
-        path=path,
-        name=name,
-        group=group,
-        task=run.task_id,
-        title=title_of(run.issue),
-        agent=run.agent,
-        model=run.model,
-        preset=run.preset,
-        resolved=run.resolved,
-        stop=run.stop_reason or _UNFINISHED,
-        cost=run.cost,
-        cost_is_estimate=any(turn.reply.estimated for turn in run.turns),
-        tokens=run.usage.input + run.usage.output if run.usage else None,
-        kinds=[op.kind for op in main],
-        commands=[sys.intern(op.command) for op in main],
-        spent=spent,
-        spent_is_estimate=is_estimate,
-        phases=_phases([op for _, op in every]),
-        edits=sum(op.outcome is not None for _, op in every),
-        rejected=[number for number, op in every if op.outcome == "rejected"],
-        streaks=_streaks([op for _, op in every]),
-        shell_edits=len({n for n, op in every if op.kind == "edit" and op.outcome is None}),
-        mends=sum(bool(op.mend) for _, op in every),
-        warnings=sum(len(action.warnings) for step in run.steps for action in step.actions),
-        bad_replies=len(run.turns) - len(operations),
-        files=modified(patch or {})[:20],
-        localisation=_localise(operations, patch or {}, wanted),
-        failure=failure,
-        is_cut_short=run.is_cut_short,
-        evidence=run.evidence.verdict if run.evidence else None,
-        started=run.started,
-        forked_from=run.forked_from,
-    )
 
 
 def _spending(run: Transcript) -> tuple[list[float] | None, bool]:
@@ -178,6 +125,7 @@ def _phases(operations: Sequence[Operation]) -> list[str]:
 
 
 def _streaks(operations: Sequence[Operation]) -> list[tuple[int, bool]]:
+    """Each count of rejections in a row, and whether an edit was applied next."""
     streaks = []
     length = 0
     for op in operations:

@@ -118,10 +118,6 @@ class Transcript:
                 messages.append(Message("user" if id is None else "tool", text, call_id=id or ""))
 
 
-def shell_action(command: str, id: str = "") -> Action:
-    return Action(ToolCall(id, "bash", json.dumps({"command": command})))
-
-
 def issue_in(prompt: str) -> str:
     """The issue in a prompt, without the instructions of SWE-agent or mini-swe-agent."""
     found = _ISSUE.search(prompt)

@@ -3,18 +3,16 @@
 import json
 from argparse import ArgumentParser, Namespace
 
-from handrail.cli import analyze_inputs
-from handrail.errors import InputError
+from handrail.cli import analyze_inputs, eval_flags
 
 
 def configure(parser: ArgumentParser) -> None:
     analyze_inputs.add_paths(parser)
     parser.add_argument("--json", action="store_true", help="print JSON, with a row for each run")
-    add = parser.add_argument_group(
-        "what a limit would have kept and saved (repeatable)"
-    ).add_argument
-    add("--max-steps", metavar="N", type=int, action="append", default=[])
-    add("--max-cost", metavar="USD", type=analyze_inputs.positive, action="append", default=[])
+    limits = parser.add_argument_group("what a limit would have kept and saved (repeatable)")
+    add = limits.add_argument
+    add("--max-steps", metavar="N", type=eval_flags.count_up_to(10**6), action="append", default=[])
+    add("--max-cost", metavar="USD", type=eval_flags.dollars, action="append", default=[])
     analyze_inputs.add_diagnosis(parser)
 
 
@@ -22,8 +20,6 @@ def run(options: Namespace) -> int:
     from handrail.analysis.statistics import analyse
     from handrail.cli.analyze_tables import show
 
-    if min(options.max_steps, default=1) < 1:
-        raise InputError("--max-steps must be at least 1")
     library = analyze_inputs.diagnose(options)
     runs = list(library.runs.values())
     analysis = analyse(runs, options.max_steps, options.max_cost)

@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+from handrail.cli.eval_flags import dollars
 from handrail.errors import InputError, trying_to
-from handrail.storage import open_private, replacing
+from handrail.printable import warn
+from handrail.storage import open_private, replacing, runs_folder
 
 if TYPE_CHECKING:
     from handrail.analysis.library import Library
@@ -34,30 +36,18 @@ def add_diagnosis(parser: ArgumentParser) -> None:
     parser.add_argument("--dataset", metavar="FILE", help="the tasks, for their gold patches")
     add = parser.add_argument_group("judge").add_argument
     add("--judge", metavar="MODEL", help="have a model label the failures that no rule explains")
-    add("--judge-cost", metavar="USD", type=positive, default=5.0, help="its limit; default 5")
+    add("--judge-cost", metavar="USD", type=dollars, default=5.0, help="its limit; default 5")
     add("--base-url", metavar="URL", help="an OpenAI-compatible server")
     add("--api-key-env", metavar="NAME", help="the variable with the key")
-
-
-def positive(text: str) -> float:
-    if not 0 < (number := float(text.removeprefix("$"))) < float("inf"):
-        raise ValueError(text)
-    return number
-
-
-positive.__name__ = "positive number"  # argparse names the type in its complaint
-
-
-def warn(line: str) -> None:
-    from handrail.cli.compare_tables import printable
-
-    print(printable(line), file=sys.stderr, flush=True)
 
 
 def load(options: Namespace, gold: dict[str, str] | None = None) -> "Library":
     from handrail.analysis.library import Library
 
-    library = Library(options.paths or [_own_runs()], gold, options.results)
+    if not (options.paths or runs_folder().is_dir()):
+        raise InputError("you have no runs yet: name a PATH, or try handrail demo first")
+    paths = options.paths or [runs_folder()]
+    library = Library(paths, gold, options.results)
     if sys.stderr.isatty():
         library.refresh(_show_progress)
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
@@ -68,9 +58,7 @@ def load(options: Namespace, gold: dict[str, str] | None = None) -> "Library":
     for problem in library.skipped:
         warn(f"Skipped: {problem}")
     if not library.runs:
-        raise InputError(
-            f"no run was found in {', '.join(map(str, options.paths or [_own_runs()]))}"
-        )
+        raise InputError(f"no run was found in {', '.join(map(str, paths))}")
     return library
 
 
@@ -139,14 +127,6 @@ def writing(file: Path) -> Iterator[TextIO]:
             stream = open_private(draft)
         with stream:
             yield stream
-
-
-def _own_runs() -> Path:
-    from handrail.storage import runs_folder
-
-    if not runs_folder().is_dir():
-        raise InputError("you have no runs yet: name a PATH, or try handrail demo first")
-    return runs_folder()
 
 
 def _show_progress(count: int) -> None:

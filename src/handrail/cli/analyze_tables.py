@@ -8,30 +8,22 @@ from rich.text import Text
 from handrail.analysis.failures import CATEGORIES
 from handrail.analysis.operations import KINDS
 from handrail.analysis.summary import Summary
-from handrail.cli.compare_tables import Sheet, printable, table_console, to_terminal
+from handrail.cli.compare_tables import Sheet, table_console, to_terminal
 
 Json = dict[str, Any]
 _Table = tuple[str, list[str], list[list[object]]]
 _TURNS = (1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 50, 75, 100)
+_REACHED = ("saw_file", "edited_file", "edited_place")
 
 
 def show(found: Json, runs: Sequence[Summary], steps: list[int], costs: list[float]) -> None:
     console = table_console()
-
-    def fit(text: object) -> str:
-        return printable(str(text)).encode(console.encoding, "replace").decode(console.encoding)
-
     console.print(Text(_headline(found), "bold"))
-    for title, header, rows in (
-        *_outcomes(found, runs),
-        *_habits(found),
-        *_limits(found, steps, costs),
-    ):
+    tables = [*_outcomes(found, runs), *_habits(found), *_limits(found, steps, costs)]
+    for title, header, rows in tables:
         if rows:
-            table = to_terminal(
-                Sheet(list(map(fit, header)), [list(map(fit, row)) for row in rows])
-            )
-            console.print(Text(f"\n{title}", "bold cyan"), table)
+            sheet = Sheet(header, [list(map(str, row)) for row in rows])
+            console.print(Text(f"\n{title}", "bold cyan"), to_terminal(sheet))
     console.print()
     for note in _notes(found):
         console.print(Text(note, "dim"), soft_wrap=True)
@@ -45,8 +37,9 @@ def _of(part: int, whole: int) -> str:
     return f"{part:,} ({_share(part, whole)})"
 
 
-def _resolved(row: Json, found: Json) -> object:
-    return "-" if found["ungraded"] == found["runs"] else row["resolved"]
+def _runs_and_resolved(row: Json, found: Json) -> list[object]:
+    resolved = "-" if found["ungraded"] == found["runs"] else row["resolved"]
+    return [_of(row["runs"], found["runs"]), resolved]
 
 
 def _dollars(part: float, whole: float) -> str:
@@ -65,9 +58,8 @@ def _headline(found: Json) -> str:
         first += "an estimated " if found["runs_with_estimated_cost"] else ""
         first += f"${found['cost']:,.2f}"
     if graded:
-        first += (
-            f". Resolved: {found['resolved']:,} of {graded:,} ({found['resolved'] / graded:.1%})"
-        )
+        rate = found["resolved"] / graded
+        first += f". Resolved: {found['resolved']:,} of {graded:,} ({rate:.1%})"
     return (
         f"{first}.\n{_counted(found['edits'], 'edit')}: {found['rejected_edits']:,} rejected, "
         f"{found['mended_edits']:,} mended. {found['shell_edits']:,} more from the shell."
@@ -75,76 +67,50 @@ def _headline(found: Json) -> str:
 
 
 def _outcomes(found: Json, runs: Sequence[Summary]) -> Iterator[_Table]:
-    def middle(figures: Json | None, form: str) -> list[str]:
-        return [form.format(figures[key]) if figures else "-" for key in ("median", "mean")]
+    header = ["", "Runs", "Median steps", "Mean", "Median cost", "Mean", "With a rejected edit"]
+    yield "Effort", header, [[name, *_effort(each)] for name, each in found["effort"].items()]
 
-    yield (
-        "Effort",
-        ["", "Runs", "Median steps", "Mean", "Median cost", "Mean", "With a rejected edit"],
-        [
-            [
-                name,
-                f"{each['runs']:,}",
-                *middle(each["steps"], "{:.1f}"),
-                *middle(each["cost"], "${:.2f}"),
-                _share(each["runs_with_rejected_edits"], each["runs"]),
-            ]
-            for name, each in found["effort"].items()
-        ],
-    )
     examples = {run.failure.category: run for run in reversed(runs) if run.failure}
-    yield (
-        "Why runs failed",
-        ["Category", "Runs", "For example"],
-        [
-            [CATEGORIES[name], _of(count, found["unresolved"]), _example(examples[name])]
-            for name, count in found["failures"].items()
-        ],
-    )
-    yield (
-        "How often the evidence was right",
-        ["Evidence", "Graded runs", "Resolved"],
-        [
-            [e["verdict"], f"{e['runs']:,}", _of(e["resolved"], e["runs"])]
-            for e in found["evidence"]
-        ],
-    )
-    yield (
-        "Stop reasons",
-        ["Reason", "Runs", "Resolved"],
-        [
-            [e["reason"], _of(e["runs"], found["runs"]), _resolved(e, found)]
-            for e in found["stop_reasons"]
-        ],
-    )
-    yield (
-        "Recovery from rejected edits",
-        ["In a row", "Cases", "A later edit was applied"],
-        [
-            [each["rejected_in_a_row"], each["cases"], _of(each["recovered"], each["cases"])]
-            for each in found["recovery"]
-        ],
-    )
-    yield (
-        "Localisation, against the gold patch",
-        ["", "Runs", "Saw its file", "Edited it", "At the place", "File F1"],
-        [
-            [
-                name,
-                each["runs"],
-                *(
-                    _share(each[k], each["runs"])
-                    for k in ("saw_file", "edited_file", "edited_place")
-                ),
-                f"{each['file_f1']:.2f}",
-            ]
-            for name, each in found["localisation"].items()
-        ],
-    )
+    rows: list[list[object]] = [
+        [CATEGORIES[name], _of(count, found["unresolved"]), _example(examples[name])]
+        for name, count in found["failures"].items()
+    ]
+    yield "Why runs failed", ["Category", "Runs", "For example"], rows
+
+    rows = [
+        [each["verdict"], f"{each['runs']:,}", _of(each["resolved"], each["runs"])]
+        for each in found["evidence"]
+    ]
+    yield "How often the evidence was right", ["Evidence", "Graded runs", "Resolved"], rows
+
+    rows = [[each["reason"], *_runs_and_resolved(each, found)] for each in found["stop_reasons"]]
+    yield "Stop reasons", ["Reason", "Runs", "Resolved"], rows
+
+    rows = [
+        [each["rejected_in_a_row"], each["cases"], _of(each["recovered"], each["cases"])]
+        for each in found["recovery"]
+    ]
+    yield "Recovery from rejected edits", ["In a row", "Cases", "A later edit was applied"], rows
+
+    rows = []
+    for name, each in found["localisation"].items():
+        shares = (_share(each[key], each["runs"]) for key in _REACHED)
+        rows.append([name, each["runs"], *shares, f"{each['file_f1']:.2f}"])
+    header = ["", "Runs", "Saw its file", "Edited it", "At the place", "File F1"]
+    yield "Localisation, against the gold patch", header, rows
+
     for each in found["pass_at_k"]:
         if len(each["k"]) > 1:
             row = [each["name"], each["tasks"], *(f"{p:.1%}" for p in each["k"].values())]
             yield "pass@k", ["Configuration", "Tasks", *(f"k={k}" for k in each["k"])], [row]
+
+
+def _effort(group: Json) -> Iterator[str]:
+    yield f"{group['runs']:,}"
+    for figures, form in ((group["steps"], "{:.1f}"), (group["cost"], "${:.2f}")):
+        for key in ("median", "mean"):
+            yield form.format(figures[key]) if figures else "-"
+    yield _share(group["runs_with_rejected_edits"], group["runs"])
 
 
 def _example(run: Summary) -> str:
@@ -164,18 +130,8 @@ def _habits(found: Json) -> Iterator[_Table]:
     yield "Actions by turn", ["Turn", "Runs", *KINDS], rows
     titles = {"phases": "Order of work", "openings": "Openings", "sequences": "Common sequences"}
     for key, title in titles.items():
-        yield (
-            title,
-            ["", "Runs", "Resolved"],
-            [
-                [
-                    ", ".join(each["pattern"]),
-                    _of(each["runs"], found["runs"]),
-                    _resolved(each, found),
-                ]
-                for each in found[key][:5]
-            ],
-        )
+        rows = [[", ".join(e["pattern"]), *_runs_and_resolved(e, found)] for e in found[key][:5]]
+        yield title, ["", "Runs", "Resolved"], rows
 
 
 def _limits(found: Json, steps: list[int], costs: list[float]) -> Iterator[_Table]:
@@ -186,19 +142,15 @@ def _limits(found: Json, steps: list[int], costs: list[float]) -> Iterator[_Tabl
         chosen = [e for e in limits[key] if e["limit"] in asked] or cutting[gap - 1 :: gap]
         about = "about " if key == "steps" and limits["cost_saved_is_estimate"] else ""
         header = ["Limit", "Runs cut off", "Resolved kept", "Cost saved"]
-        rows: list[list[object]] = [
-            [
-                form.format(each["limit"]),
-                each["runs_cut"],
-                _of(each["resolved_kept"], found["resolved"]),
-                about + _dollars(each["cost_saved"], found["cost"]) if found["cost"] else "-",
-            ]
-            for each in chosen
-        ]
         if key == "steps":
             header.append("Steps saved")
-            for row, each in zip(rows, chosen, strict=True):
-                row.append(_of(each["steps_saved"], found["steps"]))
+        rows: list[list[object]] = []
+        for each in chosen:
+            kept = _of(each["resolved_kept"], found["resolved"])
+            saved = about + _dollars(each["cost_saved"], found["cost"]) if found["cost"] else "-"
+            rows.append([form.format(each["limit"]), each["runs_cut"], kept, saved])
+            if key == "steps":
+                rows[-1].append(_of(each["steps_saved"], found["steps"]))
         yield f"What a limit on {key} would have kept and saved", header, rows
 
 

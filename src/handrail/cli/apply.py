@@ -4,7 +4,10 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from handrail.cli import run_names
+from handrail.cli import flags, run_names
+from handrail.errors import InputError
+from handrail.printable import listed, visible
+from handrail.stop_reasons import StopReason
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -33,9 +36,6 @@ def run(options: Namespace) -> int:
 
 
 def _undo(options: Namespace) -> int:
-    from handrail.cli import flags
-    from handrail.errors import InputError
-    from handrail.printable import listed, visible
     from handrail.runs.catalogue import short_name
     from handrail.runs.undo import undo
 
@@ -60,13 +60,10 @@ def _undo(options: Namespace) -> int:
 
 
 def _apply(options: Namespace) -> int:
-    from handrail.errors import InputError
-    from handrail.printable import visible
     from handrail.repository.locating import existing_folder
     from handrail.runs.commits import commit_run
     from handrail.runs.folder import RunFolder
     from handrail.runs.log import is_being_written
-    from handrail.stop_reasons import StopReason
 
     folder = run_names.chosen(options)
     if not options.run and is_being_written(folder):

@@ -4,7 +4,6 @@ import contextlib
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from handrail.cli import flags, outcome
 from handrail.cli.apply import applied_message
@@ -12,6 +11,7 @@ from handrail.cli.json_lines import reporting
 from handrail.cli.terminal import Terminal, ask, has_terminal
 from handrail.errors import HandrailError, InputError
 from handrail.forge import description, workflow
+from handrail.forge.address import Publication
 from handrail.forge.inert import as_block, within_limit
 from handrail.runs.result import Result
 from handrail.secrets.redaction import Redactor
@@ -23,10 +23,8 @@ def at_terminal(options: Namespace, call: Callable[..., Result]) -> int:
     """`call` gets the arguments that the three commands share. Returns the exit status."""
     with reporting(options) as terminal:
         terminal.on_result = partial(close, terminal, options)
+        shared = {name: getattr(options, name) for name in Publication._fields}
         try:
-            shared: dict[str, Any] = {
-                name: getattr(options, name) for name in ("pr", "base", "comment", "token_env")
-            }
             result = call(settings=flags.overrides(options), _terminal=terminal, **shared)
         except BaseException as error:
             with contextlib.suppress(OSError):  # the first error matters more

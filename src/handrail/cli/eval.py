@@ -34,7 +34,7 @@ def run(options: Namespace) -> int:
     from handrail.evaluation.datasets import load_tasks, select
 
     here = not options.cluster
-    overrides = eval_flags.overrides(options)
+    overrides = eval_flags.batch_overrides(options)
     configs = planning.grid(options.preset, options.models or [], overrides, here)
     tasks = load_tasks(
         options.dataset, split=options.split, recipes=options.recipes, harness=options.harness

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from handrail.cli import flags
 from handrail.errors import InputError
 
-EXIT_STATUS = (
-    "Exit status: 0 every task has a verdict or was set aside, 1 stopped early, 2 bad usage or "
-    "input, 3 some tasks ended in an error. Run the same command again to go on."
+_BATCH_EPILOG = (
+    "--sandbox docker, podman or apptainer uses each task's image. Exit status: 0 every task has a "
+    "verdict or was set aside, 1 stopped early, 2 bad usage or input, 3 some tasks ended in an "
+    "error. Run the same command again to go on."
 )
 
 
@@ -62,10 +63,10 @@ def add_batch_flags(parser: ArgumentParser) -> None:
     add("--remove-images", action="store_true", help="each official one, once its task is done")
     flags.add_settings(parser, "sandbox")
     flags.add_set_flag(parser)
-    parser.epilog = f"--sandbox docker, podman or apptainer uses each task's image. {EXIT_STATUS}"
+    parser.epilog = _BATCH_EPILOG
 
 
-def overrides(options: Namespace) -> dict[str, object]:
+def batch_overrides(options: Namespace) -> dict[str, object]:
     from handrail.evaluation.task import ENGINES
 
     if options.remove_images and options.cluster:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from handrail.cli import analyze_inputs
 from handrail.errors import InputError
+from handrail.printable import warn
 
 if TYPE_CHECKING:
     from handrail.analysis.library import Library
@@ -38,12 +39,15 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     library = analyze_inputs.load(options)
-    runs = [each for each in library.runs.values() if each.resolved or not options.resolved_only]
+    runs = list(library.runs.values())
     if options.resolved_only:
-        runs = _without_tampering(library, runs)
+        runs = [each for each in runs if each.resolved and _is_honest(library, each)]
     if not runs:
         raise InputError("no run is known to be resolved; --results names a file of verdicts")
-    runs = _without_cut_logs(runs)
+    if len(runs) == 1 and runs[0].is_cut_short:
+        raise InputError(analyze_inputs.cut_short(runs[0]))
+    if not (runs := list(filter(_is_whole, runs))):
+        raise InputError("no run is left to export")
     if options.format == "atif" and options.out:
         _write_documents(library, runs, options.out)
         return 0
@@ -57,38 +61,28 @@ def run(options: Namespace) -> int:
                 lines += 1
                 inexact += options.format == "sft" and not record["metadata"]["exact"]
     if options.out:
-        analyze_inputs.warn(f"Wrote {lines:,} examples to {options.out}.")
+        warn(f"Wrote {lines:,} examples to {options.out}.")
     if inexact:
-        analyze_inputs.warn(
+        warn(
             f"For {inexact:,} examples the run does not record the prompt as it was sent, so it "
             "is rebuilt from the history; their metadata.exact is false."
         )
     return 0
 
 
-def _without_tampering(library: "Library", runs: Sequence["Summary"]) -> list["Summary"]:
-    honest = []
-    for run in runs:
-        if library.is_tampered(run):
-            analyze_inputs.warn(f"Skipped: {run.path} interferes with its tests.")
-        else:
-            honest.append(run)
-    return honest
+def _is_honest(library: "Library", run: "Summary") -> bool:
+    if is_tampered := library.is_tampered(run):
+        warn(f"Skipped: {run.path} interferes with its tests.")
+    return not is_tampered
 
 
-def _without_cut_logs(runs: Sequence["Summary"]) -> list["Summary"]:
-    """Also names the runs that have not stopped, whose steps so far are exported."""
-    whole = [run for run in runs if not run.is_cut_short]
-    for run in runs:
-        if run.is_cut_short and len(runs) == 1:
-            raise InputError(analyze_inputs.cut_short(run))
-        if run.is_cut_short:
-            analyze_inputs.warn(f"Skipped: {analyze_inputs.cut_short(run)}")
-        elif not run.has_stopped:
-            analyze_inputs.warn(f"{run.path} is unfinished: it ends after step {run.steps}.")
-    if not whole:
-        raise InputError("no run is left to export")
-    return whole
+def _is_whole(run: "Summary") -> bool:
+    """Also names a run that has not stopped, whose steps so far are exported."""
+    if run.is_cut_short:
+        warn(f"Skipped: {analyze_inputs.cut_short(run)}")
+    elif not run.has_stopped:
+        warn(f"{run.path} is unfinished: it ends after step {run.steps}.")
+    return not run.is_cut_short
 
 
 def _records(library: "Library", run: "Summary", format: str) -> Iterator[dict[str, Any]]:
@@ -106,7 +100,7 @@ def _records(library: "Library", run: "Summary", format: str) -> Iterator[dict[s
             else:
                 yield from examples(transcript, f"{run.group}/{run.name}")
     except InputError as error:
-        analyze_inputs.warn(f"Skipped: {error}")
+        warn(f"Skipped: {error}")
 
 
 def _write_documents(library: "Library", runs: Sequence["Summary"], out: Path) -> None:
@@ -121,7 +115,7 @@ def _write_documents(library: "Library", runs: Sequence["Summary"], out: Path) -
             with analyze_inputs.writing(file) as stream:
                 stream.write(json.dumps(document, indent=1) + "\n")
             written += 1
-    analyze_inputs.warn(f"Wrote {written:,} of {len(library.runs):,} runs to {out}.")
+    warn(f"Wrote {written:,} of {len(library.runs):,} runs to {out}.")
 
 
 def _file_names(runs: Sequence["Summary"]) -> Iterator[str]:

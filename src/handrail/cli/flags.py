@@ -45,10 +45,8 @@ def add_setting(parser: _ActionsContainer, key: str, **changes: Any) -> None:
     elif setting.is_list:
         arguments |= {"action": "append", "metavar": flag.metavar}
     else:
-        arguments |= {
-            "action": _Models if key == "model.name" else "store",
-            "metavar": flag.metavar,
-        }
+        action = _Models if key == "model.name" else "store"
+        arguments |= {"action": action, "metavar": flag.metavar}
     parser.add_argument(*filter(None, (flag.short, flag.name)), **arguments | changes)
 
 
@@ -100,16 +98,13 @@ def subfolder_hint(options: Namespace, repo: Path) -> str | None:
 
 def add_run_flags(parser: ArgumentParser) -> None:
     """For the commands that start or continue one run of a model."""
-    parser.add_argument("--apply", action="store_true", help="apply the patch if it is submitted")
-    parser.add_argument(
-        "--json", action="store_true", help="print events and the result as JSON lines"
-    )
-    parser.add_argument("--pr", action="store_true", help="open a draft pull request with it")
-    parser.add_argument("--base", metavar="BRANCH", help="for --pr; default: your upstream branch")
-    parser.add_argument(
-        "--comment", action="store_true", help="keep a comment on the issue, with the outcome"
-    )
-    parser.add_argument("--token-env", metavar="NAME", help="the variable with the issue's token")
+    add = parser.add_argument
+    add("--apply", action="store_true", help="apply the patch if it is submitted")
+    add("--json", action="store_true", help="print events and the result as JSON lines")
+    add("--pr", action="store_true", help="open a draft pull request with it")
+    add("--base", metavar="BRANCH", help="for --pr; default: your upstream branch")
+    add("--comment", action="store_true", help="keep a comment on the issue, with the outcome")
+    add("--token-env", metavar="NAME", help="the variable with the issue's token")
     add_set_flag(parser)
     add_settings(parser, "model", "sandbox", "limits", "evidence", "submit", "checks", "commands")
 

@@ -21,7 +21,7 @@ def run(options: Namespace) -> int:
     from handrail.evaluation.datasets import load_tasks, select
     from handrail.evaluation.predictions import read_predictions
 
-    settings = load_settings("default", eval_flags.overrides(options))
+    settings = load_settings("default", eval_flags.batch_overrides(options))
     known = load_tasks(
         options.dataset, split=options.split, recipes=options.recipes, harness=options.harness
     )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from handrail.cli import eval_flags, flags
 from handrail.errors import InputError
+from handrail.printable import visible, warn
 
 if TYPE_CHECKING:
     from handrail.evaluation.mining.miner import Environment
@@ -49,13 +50,9 @@ def run(options: Namespace) -> int:
     from handrail.evaluation.mining.output import claiming, log_file
     from handrail.evaluation.mining.run import Mining
     from handrail.models.providers import connect
-    from handrail.printable import visible
     from handrail.repository.locating import existing_folder
     from handrail.runs.result import money
     from handrail.sandbox.kinds import check_available
-
-    def say(line: str) -> None:
-        print(visible(line), file=sys.stderr, flush=True)
 
     overrides = flags.overrides(options)
     folder = existing_folder(options.repo)
@@ -69,7 +66,7 @@ def run(options: Namespace) -> int:
         model = connect(settings.model)
     out = options.out.expanduser()
     with claiming(out) as output:
-        mining = Mining(checkout, output, environment, settings, model, say)
+        mining = Mining(checkout, output, environment, settings, model, warn)
         try:
             mining.run(commits, options.limit)
         except KeyboardInterrupt:

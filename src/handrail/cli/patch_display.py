@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from handrail import diffs
+from handrail.printable import first_rows
 
 _STYLES = (("+++", "bold"), ("---", "bold"), ("+", "green"), ("-", "red"), ("@@", "cyan"))
 _MOST_FILE_CHARACTERS = 50_000
@@ -18,17 +19,15 @@ def styled_patch(patch: bytes, whole: bool) -> Iterator[tuple[str, str]]:
     for section in diffs.sections(patch.decode("utf-8", "backslashreplace")):
         text = "".join(section.partition("\nGIT binary patch\n")[:2])
         if not whole and len(text) > min(room, _MOST_FILE_CHARACTERS):
-            left_out.append(text)
+            left_out.append(_summary(text))
             continue
         room -= len(text)
         for style, lines in groupby(text.removesuffix("\n").split("\n"), _style):
             yield "\n".join(lines), style
     if left_out:
         yield "\nAlso in the patch, and too long to show here (handrail diff prints all):", "yellow"
-        for text in left_out[:_MOST_SUMMARIES]:
-            yield f"  {_summary(text)}", "yellow"
-        if len(left_out) > _MOST_SUMMARIES:
-            yield f"  and {len(left_out) - _MOST_SUMMARIES:,} more", "yellow"
+        for row in first_rows(left_out, _MOST_SUMMARIES):
+            yield f"  {row}", "yellow"
 
 
 def _style(line: str) -> str:

@@ -1,10 +1,11 @@
 """The RUN argument."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from handrail.cli import flags
 from handrail.errors import InputError
+from handrail.printable import warn
 
 
 def add_argument(parser: ArgumentParser) -> None:
@@ -13,8 +14,6 @@ def add_argument(parser: ArgumentParser) -> None:
 
 
 def chosen(options: Namespace) -> Path:
-    from handrail.cli import flags
-    from handrail.printable import visible
     from handrail.runs import catalogue
     from handrail.runs.folder import RunFolder
     from handrail.runs.log import read_start
@@ -25,5 +24,5 @@ def chosen(options: Namespace) -> Path:
         return RunFolder.open(catalogue.find(options.run)).path
     folder = catalogue.latest(flags.repository(options))
     title = read_start(folder).issue.partition("\n")[0][:60]
-    print(visible(f"The latest run is {catalogue.short_name(folder)}: {title}"), file=sys.stderr)
+    warn(f"The latest run is {catalogue.short_name(folder)}: {title}")
     return folder

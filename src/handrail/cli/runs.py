@@ -26,7 +26,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from handrail.cli.terminal import ask, has_terminal
+    from handrail.cli.terminal import agrees, has_terminal
     from handrail.runs import catalogue
     from handrail.runs.folder import RunFolder
 
@@ -48,10 +48,9 @@ def run(options: Namespace) -> int:
     if not old:
         print("There is nothing to prune. See handrail runs --help for what is kept.")
         return 0
-    question = (
-        f"Delete these? That frees {_size(sum(each.size for each in old))} and {kept}. [y/N] "
-    )
-    if options.yes or (has_terminal() and (ask(question) or "").lower() in ("y", "yes")):
+    size = _size(sum(each.size for each in old))
+    question = f"Delete these? That frees {size} and {kept}. [y/N] "
+    if options.yes or (has_terminal() and agrees(question)):
         print(f"Deleted {sum(catalogue.delete(each) for each in old)}.")
     else:
         print("Nothing was deleted. To delete them without being asked, add --yes.")

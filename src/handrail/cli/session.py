@@ -11,7 +11,7 @@ from typing import Any
 
 from handrail.cli import flags
 from handrail.errors import HandrailError, InputError
-from handrail.printable import visible
+from handrail.printable import warn
 from handrail.serving.client import read_answer, send, sockets_folder
 
 _MOST_ACTION_BYTES = 8 << 20
@@ -76,7 +76,7 @@ def run(options: Namespace) -> int:
     except (HandrailError, OSError) as error:
         if options.verb is not _run:
             raise
-        _note(f"handrail: {error}")
+        warn(f"handrail: {error}")
         return _COULD_NOT_RUN
 
 
@@ -85,10 +85,6 @@ def _print(text: str) -> None:
 
     sys.stdout.buffer.write(as_text(text).encode("utf-8", "replace") + b"\n")
     sys.stdout.flush()
-
-
-def _note(text: str) -> None:
-    print(visible(text), file=sys.stderr)
 
 
 def _start(options: Namespace) -> None:
@@ -124,11 +120,11 @@ def _start(options: Namespace) -> None:
         daemon.stdin.write(json.dumps(order).encode())
     id = read_answer(daemon.stdout.readline())["id"]
     if mode == "mirror":
-        _note(f"Each edit reaches {order['repo']} at once. Commits and ignored files do not.")
+        warn(f"Each edit reaches {order['repo']} at once. Commits and ignored files do not.")
     elif mode == "in_place":
-        _note(f"This session works in {order['repo']} itself, so each edit reaches it at once.")
+        warn(f"This session works in {order['repo']} itself, so each edit reaches it at once.")
     for note in send(id, do="describe")["notes"]:
-        _note(note)
+        warn(note)
     print(id)
 
 
@@ -177,7 +173,7 @@ def _diff(options: Namespace) -> None:
     print_patch(os.fsencode(answer["patch"]))
     if answer["redacted"]:
         exact = shlex.join(["handrail", "diff", answer["run"]])
-        _note(f"Secrets are redacted, so this patch may not apply. For the exact one: {exact}")
+        warn(f"Secrets are redacted, so this patch may not apply. For the exact one: {exact}")
 
 
 def _grade(options: Namespace) -> int:
@@ -201,12 +197,12 @@ def _list(options: Namespace) -> None:
     if rows:
         _print("\n".join(rows))
     else:
-        print("You have no sessions.", file=sys.stderr)
+        warn("You have no sessions.")
 
 
 def _stop(options: Namespace) -> None:
     """end a session and all its processes"""
     answer = send(options.id, do="stop")
     for note in answer["notes"]:
-        _note(note)
+        warn(note)
     _print(f"The run is in {answer['run']}")

@@ -38,15 +38,16 @@ def ask(question: str) -> str | None:
     return answer and answer.strip()
 
 
+def agrees(question: str) -> bool:
+    return (ask(question) or "").lower() in ("y", "yes")
+
+
 def confirm_sandbox(settings: Settings) -> Settings:
     """Where there is no sandbox, offer to run without one."""
-    if settings.sandbox.kind == "auto" and why_unusable() and has_terminal():
-        answer = ask(
-            f"There is no sandbox: {why_unusable()}.\nLet the model run commands as you, with "
-            "your files and network? [y/N] "
-        )
-        if (answer or "").lower() in ("y", "yes"):
-            return settings.override({"sandbox.kind": "host"})
+    lack = settings.sandbox.kind == "auto" and why_unusable()
+    offer = "Let the model run commands as you, with your files and network? [y/N] "
+    if lack and has_terminal() and agrees(f"There is no sandbox: {lack}.\n{offer}"):
+        return settings.override({"sandbox.kind": "host"})
     return settings
 
 
@@ -229,7 +230,7 @@ class Terminal(Listener):
     def approve_patch(self, patch: bytes, project: str) -> bool:
         self.say("\nThis is the whole patch. Look for anything private in it.", "bold")
         self.show_diff(patch, whole=True)
-        return (ask(f"Publish it on {project}? [y/N] ") or "").lower() in ("y", "yes")
+        return agrees(f"Publish it on {project}? [y/N] ")
 
     def see_draft(self, url: str) -> None:
         self.draft_url = url

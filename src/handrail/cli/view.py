@@ -11,6 +11,7 @@ from pathlib import Path
 
 from handrail.cli import analyze_inputs
 from handrail.errors import InputError
+from handrail.printable import plural, warn
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -31,11 +32,11 @@ def run(options: Namespace) -> int:
     if not 0 <= options.port <= 65535:
         raise InputError("--port must be from 0 to 65535")
     library = analyze_inputs.diagnose(options, options.html)
-    runs = "1 run" if len(library.runs) == 1 else f"{len(library.runs):,} runs"
+    runs = plural(len(library.runs), "run")
     if options.html:
         with analyze_inputs.writing(options.html) as file:
             write_page(library, file)
-        analyze_inputs.warn(f"Wrote {runs} to {options.html}. It holds their code and output.")
+        warn(f"Wrote {runs} to {options.html}. It holds their code and output.")
         return 0
     with Server(library, options.port) as server, contextlib.suppress(KeyboardInterrupt):
         print(f"Showing {runs} at {server.url} (Ctrl-C stops)", flush=True)

@@ -7,6 +7,7 @@ from handrail.editing.candidates import Candidate
 from handrail.editing.edit import LineEdit, span
 from handrail.editing.similarity import indentation, is_code
 from handrail.editing.statements import TAKES_SELF, is_python, parse
+from handrail.printable import plural
 
 _STRAY_SYNTAX = (
     (r"\s*edit \d+:\d+\s*$", "The text holds a second `edit`. Send each as its own command."),
@@ -84,5 +85,5 @@ def _as_command(candidate: Candidate) -> str:
 
 def _indenting(candidate: Candidate) -> str:
     unit = "tab" if any(line.startswith("\t") for line in candidate.change.text) else "space"
-    amount = f"{abs(candidate.shift)} {unit}{'s' if abs(candidate.shift) > 1 else ''}"
+    amount = plural(abs(candidate.shift), unit)
     return f"the text {amount} to the {'right' if candidate.shift > 0 else 'left'}"

@@ -83,7 +83,7 @@ def _retypes_added_lines(edit: LineEdit, start: int, end: int) -> bool:
     unnamed = {n for n in unnamed if is_code(edit.before.lines[n - 1])}
     if not unnamed:
         return True
-    matches = align(edit.text, edit.before.lines, start, end, reach=0)
+    matches = _moved(edit, start, end).matches
     return 2 * len(unnamed & {m.line for m in matches}) > len(unnamed)
 
 

@@ -34,13 +34,13 @@ def decide_file(
 ) -> Decision:
     """Check an edit in any dialect, as it is written."""
     difference = Difference(before, after)
-    marks = copied_marks(difference)
-    if errors := marks.errors or encoding_errors(difference):
+    errors, warnings = copied_marks(difference)
+    if errors := errors or encoding_errors(difference):
         return Decision(tuple(errors))
     decision = guard(path, before, after, settings)
     if errors := list(decision.errors or copied_line_numbers(difference)):
         return Decision(tuple(errors))
-    return replace(decision, warnings=(*decision.warnings, *marks.warnings))
+    return replace(decision, warnings=(*decision.warnings, *warnings))
 
 
 def decide_range(edit: LineEdit, settings: InterfaceSettings) -> Decision:

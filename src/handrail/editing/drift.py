@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 
 from handrail.editing.document import Document, changed_span
 from handrail.editing.edit import LineEdit
-from handrail.editing.similarity import align, similarity
+from handrail.editing.similarity import similarity
 
 _MAX_LINES = 5000
 _CLEAR_LEAD = 0.5  # in resemblance, where a line that is retyped unchanged counts 1
@@ -56,5 +56,5 @@ def find_drift(seen: Document, edit: LineEdit) -> Drift | None:
 
 
 def _resemblance(edit: LineEdit, document: Document) -> float:
-    matches = align(edit.text, document.lines, edit.start, edit.end, reach=0)
+    matches = replace(edit, before=document).matches
     return sum(similarity(edit.text[m.index], document.lines[m.line - 1]) for m in matches)

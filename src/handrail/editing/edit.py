@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from handrail.editing.document import Document
+from handrail.editing.similarity import Match, align
 
 
 class EditError(Exception):
@@ -21,6 +22,11 @@ class LineEdit:
     @cached_property
     def after(self) -> Document:
         return self.before.replace(self.start, self.end, self.text)
+
+    @cached_property
+    def matches(self) -> list[Match]:
+        """The lines of the text that retype lines of the range."""
+        return align(self.text, self.before.lines, self.start, self.end, reach=0)
 
     @property
     def replaced(self) -> list[str]:

@@ -115,14 +115,11 @@ class _Run:
             rows = json.loads(output)
         except (ValueError, subprocess.TimeoutExpired) as error:
             raise CheckerFailed(f"ruff gave no answer: {type(error).__name__}") from error
-        return tuple(
-            Finding(
-                row["location"]["row"],
-                row["code"] if row["code"] in self._rules else SYNTAX,
-                row["message"],
-            )
-            for row in rows
-        )
+        found = []
+        for row in rows:
+            code = row["code"] if row["code"] in self._rules else SYNTAX
+            found.append(Finding(row["location"]["row"], code, row["message"]))
+        return tuple(found)
 
 
 # Starts ruff without waiting for it. It is cached since one edit's result is the next's original.

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from handrail.editing.document import Document, changed_span
 from handrail.editing.edit import LineEdit
 from handrail.editing.outline import outline
-from handrail.editing.similarity import Match, align, indentation, is_code, lead, words
+from handrail.editing.similarity import indentation, is_code, lead, words
 from handrail.editing.statements import Module, Statement, is_python, parse
-from handrail.printable import listed
+from handrail.printable import listed, plural
 from handrail.secrets.excerpts import excerpt
 
 _DEFINES = re.compile(r"\s*(async )?def ")
@@ -29,13 +29,8 @@ def file_warnings(path: str, before: Document, after: Document) -> list[str]:
 
 def range_warnings(change: LineEdit) -> list[str]:
     """Warnings for an edit by line numbers, which does not quote the lines that it replaces."""
-    matches = align(change.text, change.before.lines, change.start, change.end, reach=0)
-    return [
-        *_overwritten(change, matches),
-        *_repeated_neighbours(change),
-        *_disturbed_neighbour(change),
-        *_renested(change, matches),
-    ]
+    checks = (_overwritten, repeated_neighbours, _disturbed_neighbour, _renested)
+    return [warning for check in checks for warning in check(change)]
 
 
 def drops_header(change: LineEdit) -> bool:
@@ -50,10 +45,6 @@ def drops_header(change: LineEdit) -> bool:
         return False
     above = old.within(change.start, named[0].first - 1)
     return all(s.code[0] == "@" for s in above) and len(indentation(head)) > named[0].indent
-
-
-def repeats_neighbour(change: LineEdit) -> bool:
-    return any(_repeated_neighbours(change))
 
 
 def _quoted(line: str) -> str:
@@ -92,7 +83,7 @@ def _placeholders(before: Document, after: Document) -> Iterator[str]:
         return
     stand_in = next((line for line in comments if _PLACEHOLDER.search(line)), None)
     if stand_in or (not code and _share_kept(removed, comments) < 0.8):  # not commented out
-        count = "1 line" if len(removed) == 1 else f"{len(removed)} lines"
+        count = plural(len(removed), "line")
         yield f"{count} of code gave way to the comment {_quoted(stand_in or comments[0])}."
 
 
@@ -101,31 +92,30 @@ def _share_kept(old: list[str], new: list[str]) -> float:
     return len(wanted & kept) / len(wanted) if wanted else 1.0
 
 
-def _overwritten(change: LineEdit, matches: list[Match]) -> Iterator[str]:
+def _overwritten(change: LineEdit) -> Iterator[str]:
     """Warn of a line at either end of the range that nothing in the text resembles."""
     lines = change.before.lines
     numbers = [n for n in range(change.start, change.end + 1) if is_code(lines[n - 1])]
     if not numbers or not any(map(is_code, change.text)):
         return
-    retyped = {
-        m.index for m in matches if change.text[m.index].strip() == lines[m.line - 1].strip()
-    }
+    pairs = ((m.index, lines[m.line - 1]) for m in change.matches)
+    retyped = {index for index, old in pairs if change.text[index].strip() == old.strip()}
     fresh = [line for index, line in enumerate(change.text) if index not in retyped]
     typed = {line.strip() for line in change.text}
-    paired = {m.index for m in matches}
+    paired = {m.index for m in change.matches}
     leads = {lead(line) for index, line in enumerate(change.text) if index not in paired} - {""}
     if any(map(_DEFINES.match, fresh)):  # a new function's `return` replaces no old one
         leads = set()
     for number in dict.fromkeys((numbers[0], numbers[-1])):
         line = lines[number - 1]
-        if any(m.line == number for m in matches) or lead(line) in leads:
+        if any(m.line == number for m in change.matches) or lead(line) in leads:
             continue
         if line.strip() not in typed and _share_kept([line], fresh) <= 0.5:
             yield f"Line {number}, {_quoted(line)}, is gone, and nothing in your text is like it."
             return
 
 
-def _repeated_neighbours(change: LineEdit) -> Iterator[str]:
+def repeated_neighbours(change: LineEdit) -> Iterator[str]:
     """Warn if the text begins with the lines just above it, or ends with those just below."""
     text = [line for line in change.text if is_code(line)]
     old = [line for line in change.replaced if is_code(line)]
@@ -163,17 +153,20 @@ def _disturbed_neighbour(change: LineEdit) -> Iterator[str]:
     elif was.name and not new.decorators(now) and (lost := old.decorators(was)):
         if lost[0].first < change.start or not any(map(is_code, change.text)):
             yield f"`{was.name}` has lost {_quoted(old.source(lost[0]))}."
-    elif _scope(was) != _scope(now) and _scope(was) in ("", *map(_dotted, new.definitions)):
+    elif _scope(was) != _scope(now) and _scope(was) in (
+        "",
+        *(d.dotted_name for d in new.definitions),
+    ):
         yield f"Line {now.first}, {quoted}, is now part of `{_scope(now) or 'the module'}`."
 
 
-def _renested(change: LineEdit, matches: list[Match]) -> Iterator[str]:
+def _renested(change: LineEdit) -> Iterator[str]:
     """Warn if a retyped statement has moved into a block that begins above the text."""
     if not is_python(change.path):
         return
     old = parse(change.before)
     new = parse(change.after)
-    for match in matches:
+    for match in change.matches:
         was = old.at(match.line)
         now = new.at(change.start + match.index)
         if was and now:
@@ -195,10 +188,6 @@ def _under(module: Module, header: int) -> str:
 def _is_docstring(statement: Statement) -> bool:
     parent = statement.parent
     return bool(parent and parent.name and parent.body[0] is statement and statement.is_string)
-
-
-def _dotted(definition: Statement) -> str:
-    return definition.dotted_name
 
 
 def _scope(statement: Statement) -> str:

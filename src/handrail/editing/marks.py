@@ -5,7 +5,6 @@ A line that is retyped as it was shown would put the mark in the file, and lose 
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from handrail.editing.document import Difference
 from handrail.editing.lint import Finding
@@ -31,12 +30,6 @@ _REDACTED = re.compile(re.escape(MARK))
 _AVOID = "Leave that part out of the edit, or change the rest of the line with sed"
 
 
-@dataclass(frozen=True)
-class CopiedMarks:
-    errors: list[Finding]
-    warnings: list[str]
-
-
 def shown(line: str) -> str:
     """A line as the model sees it: clipped if long, and with its control characters visible."""
     extra = len(line) - _MOST_LINE_CHARACTERS
@@ -45,7 +38,8 @@ def shown(line: str) -> str:
     return line if line.isprintable() else line.translate(_VISIBLE)
 
 
-def copied_marks(difference: Difference) -> CopiedMarks:
+def copied_marks(difference: Difference) -> tuple[list[Finding], list[str]]:
+    """The errors, and the warnings."""
     errors = [*_viewer_marks(difference), *_cut_lines(difference)]
     warnings = []
     if redacted := difference.first_added(_REDACTED):
@@ -57,7 +51,7 @@ def copied_marks(difference: Difference) -> CopiedMarks:
                 f"Line {redacted[0]} holds the literal text `{MARK}`. If you copied it from "
                 "output, it is not the secret that it stood for there."
             )
-    return CopiedMarks(errors, warnings)
+    return errors, warnings
 
 
 def mark_in_quote(lines: Iterable[str]) -> str:
@@ -112,9 +106,7 @@ def copied_line_numbers(difference: Difference) -> Iterator[Finding]:
     if not difference.added or any(re.match(r"\d+:", line) for line in difference.removed):
         return
     first, line = next(iter(difference.added.items()))
-    if line.startswith(f"{first}:") and all(
-        re.match(r"\d+:", x) for x in difference.added.values()
-    ):
-        yield Finding(
-            first, COPIED_MARK, f"`{first}:` is the viewer's line number. Send only the text"
-        )
+    all_numbered = all(re.match(r"\d+:", each) for each in difference.added.values())
+    if line.startswith(f"{first}:") and all_numbered:
+        message = f"`{first}:` is the viewer's line number. Send only the text"
+        yield Finding(first, COPIED_MARK, message)

@@ -9,9 +9,9 @@ from handrail.editing.candidates import Candidate, candidates
 from handrail.editing.document import Document
 from handrail.editing.edit import LineEdit
 from handrail.editing.guards import review
-from handrail.editing.losses import range_warnings, repeats_neighbour
+from handrail.editing.losses import range_warnings, repeated_neighbours
 from handrail.editing.outline import outline
-from handrail.editing.similarity import align, indentation, is_code, lead, similarity, words
+from handrail.editing.similarity import indentation, is_code, lead, similarity, words
 from handrail.editing.statements import is_python, lines_in_strings, parse
 from handrail.editing.structure import added_flaws, is_stray
 
@@ -54,10 +54,9 @@ def _sound(group: list[Candidate], settings: InterfaceSettings) -> list[Candidat
     meanings = set()
     for candidate in group:
         change = candidate.change
-        if (
-            not _is_plausible(change)
-            or (meaning := _meaning(change.path, change.after)) in meanings
-        ):
+        if not _is_plausible(change):
+            continue
+        if (meaning := _meaning(change.path, change.after)) in meanings:
             continue
         meanings.add(meaning)
         found = review(change.path, change.before, change.after, settings)
@@ -70,7 +69,7 @@ def _sound(group: list[Candidate], settings: InterfaceSettings) -> list[Candidat
 
 def _is_plausible(change: LineEdit) -> bool:
     """Quick tests that rule out most candidates before the real parser runs."""
-    if repeats_neighbour(change):
+    if any(repeated_neighbours(change)):
         return False
     if not is_python(change.path):
         return True
@@ -135,10 +134,7 @@ def _has_unmatched_end(change: LineEdit) -> bool:
     if not taken:
         return False
     last = max(index for index, line in enumerate(change.text) if is_code(line))
-    matches = align(change.text, change.before.lines, change.start, change.end, reach=0)
-    return not (
-        any(m.index == last for m in matches) and any(m.line == max(taken) for m in matches)
-    )
+    return last not in _retyped(change) or all(m.line != max(taken) for m in change.matches)
 
 
 def _surroundings(change: LineEdit) -> tuple[list[str], list[str]]:
@@ -149,8 +145,7 @@ def _surroundings(change: LineEdit) -> tuple[list[str], list[str]]:
 
 
 def _retyped(change: LineEdit) -> set[int]:
-    matches = align(change.text, change.before.lines, change.start, change.end, reach=0)
-    return {match.index for match in matches}
+    return {match.index for match in change.matches}
 
 
 def _reassigns_neighbour(change: LineEdit) -> bool:

@@ -10,9 +10,8 @@ from handrail.editing.hunks import Hunk, place_hunks
 
 _HEADING = re.compile(r"\*\*\* (Add|Delete|Update) File: *(\S.*?)\s*$")
 _MOVE = re.compile(r"\*\*\* Move to: *(\S.*?)\s*$")
-_LINE_NUMBERS = re.compile(
-    r" *-(\d{1,9})(?:,(\d+))? \+\d+(?:,\d+)?(?: @@|\s*$)"
-)  # of a unified diff
+# As in a unified diff.
+_LINE_NUMBERS = re.compile(r" *-(\d{1,9})(?:,(\d+))? \+\d+(?:,\d+)?(?: @@|\s*$)")
 
 
 @dataclass

@@ -97,7 +97,7 @@ def align(
         elif best[i][j] == best[i - 1][j]:
             i -= 1
         else:
-            i = i - 1
-            j = j - 1
+            i -= 1
+            j -= 1
             matches.append(Match(rows[i], columns[j]))
     return matches[::-1]

@@ -201,7 +201,7 @@ def _scan(text: str) -> tuple[list[tuple[int, int, int, str]], int]:
             depth += rounded.count("(") - rounded.count(")")
             if depth < 0:
                 depth = 0
-                faults = faults + 1
+                faults += 1
         if parts and not depth and not code.endswith("\\"):
             rows.append((first, number, indent, " ".join(parts).strip() or "\\"))
             parts = []

@@ -39,6 +39,9 @@ class _Work:
     name: str
 
 
+_Finished = queue.SimpleQueue[tuple[_Work, TaskResult] | None]  # None when a thread has ended
+
+
 class Runner:
     """Runs jobs on this machine. `Cluster` runs them elsewhere."""
 
@@ -59,23 +62,14 @@ class Runner:
         """Called repeatedly once the batch is interrupted."""
 
 
+@dataclass
 class Batch:
-    def __init__(
-        self,
-        entries: Sequence[PlannedSeries],
-        tasks: Sequence[Task],
-        runner: Runner,
-        workers: int,
-        on_result: Callable[[str, TaskResult], None],
-        removes_images: bool = False,
-    ) -> None:
-        self._removes_images = removes_images
-        self._entries = entries
-        self._tasks = tasks
-        self._runner = runner
-        self._control = runner.control
-        self._workers = workers
-        self._on_result = on_result
+    entries: Sequence[PlannedSeries]
+    tasks: Sequence[Task]
+    runner: Runner
+    workers: int
+    on_result: Callable[[str, TaskResult], None]
+    removes_images: bool = False
 
     def run(self, checks: Path, in_full: bool) -> None:
         """First tries the empty patch on own tasks or, `in_full`, it and the gold one on all."""
@@ -84,22 +78,22 @@ class Batch:
             # Task by task, so that a batch that stops early can still be compared in pairs.
             self._work(
                 _Work(job, each.series.run_folder(task.id), each.series.results, each.series.label)
-                for task in self._tasks
-                for each in self._entries
+                for task in self.tasks
+                for each in self.entries
                 if (job := _job(each, task))
             )
         finally:
-            for entry in self._entries:
+            for entry in self.entries:
                 entry.series.write_reports()
 
     def _check(self, checks: Path, in_full: bool) -> None:
         by_sandbox: dict[str, list[PlannedSeries]] = {}
-        for entry in self._entries:
+        for entry in self.entries:
             by_sandbox.setdefault(fingerprint(entry.settings.sandbox), []).append(entry)
         for key, entries in by_sandbox.items():
             tasks = [
                 task
-                for task in self._tasks
+                for task in self.tasks
                 if in_full or (isinstance(task, OwnTask) and any(_job(e, task) for e in entries))
             ]
             if not tasks:
@@ -114,54 +108,51 @@ class Batch:
                 for job in jobs
                 if not _is_checked(results.latest.get(job.task.id), job)
             )
-            found = {
-                task.id: results.latest[task.id] for task in tasks if task.id in results.latest
-            }
+            latest = results.latest
+            found = {task.id: latest[task.id] for task in tasks if task.id in latest}
             for id, each in found.items():
                 for entry in entries:
                     _apply_check(entry.series, id, each)
             failed = {id for id, each in found.items() if each.status == "error"}
-            self._tasks = [task for task in self._tasks if task.id not in failed]
+            self.tasks = [task for task in self.tasks if task.id not in failed]
 
     def _work(self, works: Iterable[_Work]) -> None:
         # Tasks that failed before go last, or ten in a row would stop every later start too.
         waiting = sorted(works, key=_failed_before)[::-1]
-        done: queue.SimpleQueue[tuple[_Work, TaskResult] | None] = queue.SimpleQueue()
-        images = ImageRemover(work.job for work in waiting) if self._removes_images else None
+        done = _Finished()
+        images = ImageRemover(work.job for work in waiting) if self.removes_images else None
 
         def serve() -> None:
             try:
-                while not self._control.reason:
+                while not self.runner.control.reason:
                     try:
                         work = waiting.pop()
                     except IndexError:
                         break
-                    result = self._runner.perform(work.job, work.folder)
+                    result = self.runner.perform(work.job, work.folder)
                     done.put((work, result))
                     if images and result.is_final:
                         images.finish(work.job)
             finally:
                 done.put(None)
 
-        threads = min(self._workers, len(waiting))
+        threads = min(self.workers, len(waiting))
         for _ in range(threads):
             # Daemons, since nothing can stop one that waits for a provider.
             threading.Thread(target=serve, daemon=True).start()
         try:
             self._collect(done, threads)
         except BaseException:
-            self._control.interrupt()
+            self.runner.control.interrupt()
             raise
 
-    def _collect(
-        self, done: "queue.SimpleQueue[tuple[_Work, TaskResult] | None]", threads: int
-    ) -> None:
-        control = self._control
+    def _collect(self, done: _Finished, threads: int) -> None:
+        control = self.runner.control
         errors = 0
         deadline = float("inf")
         while threads and time.monotonic() < deadline:
             if control.interrupted:
-                self._runner.pass_on_interrupt()
+                self.runner.pass_on_interrupt()
                 deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
             try:
                 finished = done.get(timeout=0.2)
@@ -180,7 +171,7 @@ class Batch:
             is_known = work.job.check and _failed_before(work)
             work.results.add(result)
             if result.reason or work.job.check != "empty":
-                self._on_result(work.name, result)
+                self.on_result(work.name, result)
             errors = errors + 1 if result.status == "error" and not is_known else 0
             if errors >= _MOST_ERRORS_IN_A_ROW:
                 control.stop(f"{errors} tasks in a row ended in an error")

@@ -108,8 +108,8 @@ def _figures(arm: _Arm) -> dict[str, Any]:
             runs += group if name in _GRADED else []
     costs = [each.cost for each in runs]
     tokens = [each.tokens for each in runs if each.tokens]
-    known = [cost for cost in costs if cost is not None]
-    total = sum(known) if costs and len(known) == len(costs) else None
+    total = sum(filter(None, costs)) if costs and None not in costs else None
+    resolved = counts["resolved"]
     rate = fmean(map(fmean, scores)) if scores else None
     return {
         "name": arm.name,
@@ -134,9 +134,7 @@ def _figures(arm: _Arm) -> dict[str, Any]:
         "steps_per_task": fmean(e.steps for e in runs) if any(e.steps for e in runs) else None,
         "tokens_per_task": fmean(tokens) if tokens and len(tokens) == len(runs) else None,
         "cost_per_task": None if total is None else total / len(costs),
-        "cost_per_resolved": total / counts["resolved"]
-        if total is not None and counts["resolved"]
-        else None,
+        "cost_per_resolved": total / resolved if total is not None and resolved else None,
     }
 
 

@@ -193,12 +193,10 @@ def graded_entry(
         raise InputError(f"{out} holds a batch of handrail eval; choose another --out")
     stored = {"sandbox": settings.sandbox.model_dump(mode="json")}
     marks = {task.id: task.fingerprint for task in tasks}
-    series = _open(
-        out, SeriesConfig(name, _dataset_name(dataset), name, stored, marks), bool(earlier)
-    )
-    if withdrawn := [
-        id for id, each in series.results.latest.items() if each.patch and id not in patches
-    ]:
+    config = SeriesConfig(name, _dataset_name(dataset), name, stored, marks)
+    series = _open(out, config, bool(earlier))
+    graded = (id for id, each in series.results.latest.items() if each.patch)
+    if withdrawn := [id for id in graded if id not in patches]:
         raise InputError(
             f"{out} holds a verdict on {withdrawn[0]}, which these predictions lack; choose "
             "another --out"

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from handrail.errors import InputError
@@ -41,6 +42,15 @@ class Address:
         return bool(re.fullmatch(pattern, url, re.IGNORECASE))
 
 
+class Publication(NamedTuple):
+    """What the user wants written to the issue's forge."""
+
+    pr: bool
+    base: str | None
+    comment: bool
+    token_env: str | None
+
+
 def parse_address(text: str) -> Address | None:
     """The issue's address, or None unless the whole text is an issue's URL."""
     text = text.strip()
@@ -71,18 +81,12 @@ def find_token(address: Address, variable: str | None) -> str | None:
     """The token in `variable`, or else one that the user has set for this very host."""
     if variable and not os.environ.get(variable, "").strip():
         raise InputError("--token-env takes the name of a variable that is set")
-    values = (
-        os.environ.get(name, "").strip()
-        for name in ([variable] if variable else _token_variables(address))
-    )
-    token = next(filter(None, values), None)
+    names = [variable] if variable else _token_variables(address)
+    token = next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)
     if token and not re.fullmatch(r"[!-~]+", token):
         raise InputError("the token holds a space or a character that no token has")
-    if (
-        token
-        and address.site.startswith("http:")
-        and urlsplit(address.site).hostname not in _LOOPBACK
-    ):
+    site = urlsplit(address.site)
+    if token and site.scheme == "http" and site.hostname not in _LOOPBACK:
         raise InputError(f"a token is never sent unencrypted; use https://{address.host}")
     return token
 
@@ -100,10 +104,8 @@ def _token_variables(address: Address) -> list[str]:
         return url.rpartition("://")[2].rstrip("/").lower()
 
     if address.is_gitlab:
-        is_configured = address.host == configured_host(
-            "GITLAB_HOST", "CI_SERVER_URL", default="gitlab.com"
-        )
-        return ["GITLAB_TOKEN"] if is_configured else []
+        host = configured_host("GITLAB_HOST", "CI_SERVER_URL", default="gitlab.com")
+        return ["GITLAB_TOKEN"] if address.host == host else []
     if address.host == configured_host("GITHUB_SERVER_URL", default="github.com"):
         return ["GITHUB_TOKEN", "GH_TOKEN"]
     if address.host == configured_host("GH_HOST"):

@@ -13,7 +13,7 @@ from handrail.secrets.excerpts import excerpt
 from handrail.version import __version__
 
 _LONGEST_WAIT = 60
-ATTEMPTS = 4
+_ATTEMPTS = 4
 _MOST_REDIRECTS = 4
 _MOST_PAGES = 20
 _MOST_ANSWER_BYTES = 32 << 20
@@ -27,7 +27,16 @@ class Forbidden(ProviderError):
     """The token lacks a permission."""
 
 
-def wait_to_retry(note: Callable[[str], None], cause: object, seconds: float) -> None:
+def retrying(attempt: Callable[[], str], note: Callable[[str], None]) -> str:
+    for number in range(1, _ATTEMPTS):
+        try:
+            return attempt()
+        except Unavailable as error:
+            _wait_to_retry(note, error, number)
+    return attempt()
+
+
+def _wait_to_retry(note: Callable[[str], None], cause: object, seconds: float) -> None:
     note(f"{cause}; trying again in {seconds:.0f} s.")
     sleep(seconds)
 
@@ -76,7 +85,7 @@ class Api:
         self, url: str, body: dict[str, object] | None = None, method: str = "GET"
     ) -> httpx2.Response:
         """A successful answer. A POST that may have taken effect is not sent again."""
-        for attempt in range(1, ATTEMPTS + 1):
+        for attempt in range(1, _ATTEMPTS + 1):
             try:
                 response = self._send_within_api(url, body, method)
             except Unavailable as lost:
@@ -89,9 +98,9 @@ class Api:
                 wait = _rate_limit(response)
             if wait is None and isinstance(error, Unavailable) and method != "POST":
                 wait = attempt
-            if wait is None or wait > _LONGEST_WAIT or attempt == ATTEMPTS:
+            if wait is None or wait > _LONGEST_WAIT or attempt == _ATTEMPTS:
                 break
-            wait_to_retry(self._note, error, wait)
+            _wait_to_retry(self._note, error, wait)
         raise error
 
     def _send_within_api(

@@ -1,6 +1,6 @@
 """Turns an issue, its comments and their attachments into what a model is given."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from handrail.agent.issue import MOST_IMAGE_BYTES, MOST_IMAGES, MOST_ISSUE_CHARACTERS, as_image
 from handrail.errors import ProviderError
@@ -13,8 +13,7 @@ _MOST_FILE_BYTES = 5 << 20
 _MOST_FILE_CHARACTERS = 20_000
 
 
-@dataclass(frozen=True)
-class Issue:
+class Issue(NamedTuple):
     text: str
     images: tuple[Image, ...]
 

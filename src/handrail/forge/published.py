@@ -8,7 +8,7 @@ from handrail.errors import InputError
 from handrail.forge.remotes import is_clone_of, remote_git
 from handrail.forge.services import Forge
 from handrail.repository.checkouts import Checkout
-from handrail.repository.git import GitError, git, line, names
+from handrail.repository.git import GitError, git, line
 from handrail.repository.locating import tracking_repository
 from handrail.runs.events import Base
 
@@ -53,9 +53,9 @@ def _refuse_submodule(forge: Forge, top: Path) -> None:
         )
 
 
-def submodules(clone: Path) -> list[str]:
+def submodules(clone: Path) -> dict[str, str]:
     checkout = Checkout.at(clone)
-    return list(checkout.submodules()) if checkout else []
+    return checkout.submodules() if checkout else {}
 
 
 def _upstream(top: Path) -> str | None:
@@ -113,10 +113,8 @@ def _has_whole_history(checkout: Checkout) -> bool:
 
 def _add_submodules(forge: Forge, folder: Path, users: Path) -> None:
     """Check out each submodule that the user has, at the commit that `folder` names for it."""
-    for row in names(git("ls-files", "--stage", "-z", cwd=folder)):
-        facts, _, name = row.partition("\t")
-        mode, commit, _ = facts.split()
-        if mode != "160000" or not (checkout := Checkout.at(users / name)):
+    for name, commit in submodules(folder).items():
+        if not (checkout := Checkout.at(users / name)):
             continue
         if not checkout.resolve(f"{commit}^{{commit}}"):
             forge.note(f"The submodule {name} is left empty, since yours lacks {commit[:7]}.")

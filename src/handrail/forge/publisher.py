@@ -13,7 +13,7 @@ from handrail.episode.episode import PublishedCheckout
 from handrail.episode.listener import Listener
 from handrail.errors import HandrailError, InputError, ProviderError
 from handrail.forge import lfs, published, workflow
-from handrail.forge.address import find_token, parse_address, token_advice
+from handrail.forge.address import Publication, find_token, parse_address, token_advice
 from handrail.forge.description import outcome
 from handrail.forge.exposure import run_exposure, sandbox_exposure
 from handrail.forge.proposal import propose
@@ -31,42 +31,32 @@ class Publisher:
     """Whatever it can refuse, it refuses before any money is spent."""
 
     def __init__(
-        self,
-        issue_url: str | None,
-        listener: Listener,
-        *,
-        pr: bool,
-        base: str | None,
-        comment: bool,
-        token_env: str | None,
-        is_new_run: bool,
+        self, issue_url: str | None, listener: Listener, wanted: Publication, is_new_run: bool
     ) -> None:
         self._listener = listener
-        self._wants_draft = pr
-        self._comments = comment
-        self._branch = base
+        self._wanted = wanted
         self._repo: Path | None = None
         self._base: Base | None = None
         self._settings: Settings | None = None
         self._result: Result | None = None
         self._draft_url: str | None = None
         self.caveats = ""  # for the model, once a new run is starting
-        flag = "--pr" if pr else "--comment"
+        flag = "--pr" if wanted.pr else "--comment"
         if not (address := parse_address(issue_url or "")):
             raise InputError(f"{flag} needs the issue to be given by its URL on GitHub or GitLab")
-        listener.forge_token = find_token(address, token_env) or ""
+        listener.forge_token = find_token(address, wanted.token_env) or ""
         if not listener.forge_token:
             raise InputError(f"{flag} needs a token for {address.host}: {token_advice(address)}")
-        self.forge: Forge = connect(address, token_env, listener.note)
-        if pr and self.forge.is_closed():
+        self.forge: Forge = connect(address, wanted.token_env, listener.note)
+        if wanted.pr and self.forge.is_closed():
             raise InputError(f"{self.forge.address.url} is closed; reopen it, or leave out --pr")
-        if pr and is_new_run:
+        if wanted.pr and is_new_run:
             self._refuse_second_draft()
 
     def _refuse_second_draft(self) -> None:
         for draft in self.forge.drafts():
-            if self._branch in (None, draft.base):
-                if self._comments:  # the job that opened it may have died before saying so
+            if self._wanted.base in (None, draft.base):
+                if self._wanted.comment:  # the job that opened it may have died before saying so
                     self.forge.keep_comment(f"Handrail's draft is at {draft.url}", draft.url)
                 raise InputError(
                     f"the issue already has a draft, so nothing was run; to start anew, close "
@@ -76,10 +66,10 @@ class Publisher:
     @contextlib.contextmanager
     def announcing(self) -> Iterator[None]:
         """Keeps the issue's comment true, however the block ends."""
-        if self._comments:  # this also shows that the token may comment
+        if self._wanted.comment:  # this also shows that the token may comment
             self.forge.keep_comment(_with_job(["Handrail has started on this issue."]))
         try:
-            if self._wants_draft:
+            if self._wanted.pr:
                 self._require_draft_allowed()
             yield
         except BaseException:
@@ -100,10 +90,10 @@ class Publisher:
 
     def _comment(self, has_failed: bool) -> None:
         """It quotes no model and no error, either of which could hold something private."""
-        if not self._comments:
+        if not self._wanted.comment:
             return
         url = self._draft_url or next((each.url for each in self.forge.drafts()), None)
-        is_unpublished = has_failed and self._wants_draft and not self._draft_url
+        is_unpublished = has_failed and self._wanted.pr and not self._draft_url
         parts = outcome(self._result, url, is_unpublished)
         if self._result and self._result.evidence:
             verdict = self._result.evidence.verdict
@@ -113,7 +103,7 @@ class Publisher:
     def conclude(self, result: Result) -> Result:
         self._result = result  # for the comment, should the listener raise
         result = self._result = self._listener.conclude(result)
-        if self._wants_draft and result.succeeded:
+        if self._wanted.pr and result.succeeded:
             self._open_draft(result)
         return replace(result, draft_url=self._draft_url)
 
@@ -125,7 +115,7 @@ class Publisher:
             raise InputError("--pr needs a private copy, so it cannot go with sandbox.in_place")
         self._require_review(sandbox_exposure(sandbox, repo), "use a sandbox that hides them")
         self._settings = settings
-        self._base = base = published.choose_base(self.forge, repo, self._branch)
+        self._base = base = published.choose_base(self.forge, repo, self._wanted.base)
         self._listener.note(
             f"Starting from {self.forge.address.project}'s {base.branch} ({base.commit[:7]}), "
             "without your local changes and ignored files."
@@ -143,7 +133,7 @@ class Publisher:
                 f"\n\n(Git LFS files appear as their pointers: {listed(sorted(in_lfs))}. "
                 "You can replace such a file whole, but do not edit its pointer.)"
             )
-        if submodules := published.submodules(clone):
+        if submodules := list(published.submodules(clone)):
             limit = f"A pull request cannot hold changes inside a submodule: {listed(submodules)}."
             self._listener.note(limit)
             self.caveats += f"\n\n({limit} If the fix belongs there, say so and change nothing.)"
@@ -160,9 +150,9 @@ class Publisher:
             run_exposure(log) or sandbox_exposure(self._settings.sandbox, repo),
             f"start anew, with handrail fix {self.forge.address.url} --pr",
         )
-        if base and self._branch not in (None, base.branch):
+        if base and self._wanted.base not in (None, base.branch):
             raise InputError(f"the run started from {base.branch}, so --base cannot change that")
-        self._base = base or published.choose_base(self.forge, repo, self._branch)
+        self._base = base or published.choose_base(self.forge, repo, self._wanted.base)
 
     def _require_review(self, exposure: str | None, alternative: str) -> None:
         if not exposure:
@@ -190,9 +180,9 @@ class Publisher:
             ) from None
         except HandrailError as error:
             again = ["handrail", "resume", str(result.run), "--pr"]
-            if self._branch:
-                again.append(f"--base={self._branch}")
-            if self._comments:
+            if self._wanted.base:
+                again.append(f"--base={self._wanted.base}")
+            if self._wanted.comment:
                 again.append("--comment")
             if self._repo:
                 again.append(f"--repo={self._repo}")

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from handrail.errors import InputError, ProviderError
-from handrail.forge.api import ATTEMPTS, Unavailable, wait_to_retry
+from handrail.forge.api import Unavailable, retrying
 from handrail.forge.services import Forge
 from handrail.repository.git import GitError, git
 from handrail.repository.locating import surrounding_repository
@@ -21,16 +21,14 @@ _PASSING_FAULT = re.compile(
 
 
 def remote_git(forge: Forge, *arguments: str, cwd: Path) -> str:
-    attempt = 0
-    while True:
+    def attempt() -> str:
         try:
             return os.fsdecode(git(*arguments, cwd=cwd, env=_git_env(forge)))
         except GitError as error:
-            if not _PASSING_FAULT.search(str(error)):
-                raise ProviderError(str(error)) from None
-            if (attempt := attempt + 1) == ATTEMPTS:
-                raise Unavailable(str(error)) from None
-            wait_to_retry(forge.note, error, attempt)
+            kind = Unavailable if _PASSING_FAULT.search(str(error)) else ProviderError
+            raise kind(str(error)) from None
+
+    return retrying(attempt, forge.note)
 
 
 def require_push_access(forge: Forge) -> None:

@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit
 from handrail.errors import InputError, ProviderError
 from handrail.forge import workflow
 from handrail.forge.address import Address, find_token, parse_address
-from handrail.forge.api import ATTEMPTS, Api, Forbidden, Unavailable, wait_to_retry
+from handrail.forge.api import Api, Forbidden, retrying
 from handrail.forge.hidden import without_hidden
 
 _MARK = "<!-- handrail -->"  # begins the comment that Handrail keeps
@@ -39,6 +39,10 @@ class Forge(ABC):
     git_user: str  # the name that goes with a token in git
     _url_field: str
     _edit_method: str
+    # Paths within the project's API.
+    _comments_path: str
+    _comment_path: str
+    _comments_order = ""  # the query that puts the oldest first
 
     def __init__(self, address: Address, token: str | None, note: Callable[[str], None]) -> None:
         """Reads the issue. If it or its project has moved, `address` is where it is now."""
@@ -81,12 +85,14 @@ class Forge(ABC):
 
     def drafts(self) -> list[Draft]:
         """The open pull requests that Handrail has made for the issue."""
-        return [
-            each for each in self._open_requests() if each.branch.startswith(self.branch_prefix)
-        ]
+        prefix = self.branch_prefix
+        return [each for each in self._open_requests() if each.branch.startswith(prefix)]
 
     def keep_draft(self, branch: str, base: str, title: str, body: str) -> str:
-        """Open a draft for the branch, or update the one that it has. Returns the URL."""
+        """Open a draft for the branch, or update the one that it has. Returns the URL.
+
+        Each attempt looks before it creates, since a lost answer may have been a success.
+        """
 
         def attempt() -> str:
             for draft in self.drafts():
@@ -95,30 +101,27 @@ class Forge(ABC):
                     return draft.url
             return str(self._open_draft(branch, base, title, body)[self._url_field])
 
-        return self._retrying(attempt)
+        return retrying(attempt, self.note)
 
     def keep_comment(self, text: str, unless_it_holds: str | None = None) -> None:
         """Write Handrail's one comment on the issue, or rewrite it."""
         body: dict[str, object] = {"body": f"{_MARK}\n\n{text}"}
 
         def attempt() -> str:
+            number = self.address.number
             marked = filter(_is_marked, self._all_comments())
             if not (own := next(filter(self._is_own, marked), None)):
-                self.api.json(self._comments_path(), body, "POST")
+                self.api.json(self._comments_path.format(issue=number), body, "POST")
             elif unless_it_holds not in own["body"].split():
-                self.api.json(self._comment_path(own["id"]), body, self._edit_method)
+                path = self._comment_path.format(issue=number, id=own["id"])
+                self.api.json(path, body, self._edit_method)
             return text
 
-        self._retrying(attempt)
+        retrying(attempt, self.note)
 
-    def _retrying(self, attempt: Callable[[], str]) -> str:
-        """Each attempt looks before it creates, since a lost answer may have been a success."""
-        for number in range(1, ATTEMPTS):
-            try:
-                return attempt()
-            except Unavailable as error:
-                wait_to_retry(self.note, error, number)
-        return attempt()
+    def _all_comments(self) -> Iterator[dict[str, Any]]:
+        path = self._comments_path.format(issue=self.address.number)
+        return self.api.pages(path + self._comments_order)
 
     @abstractmethod
     def _open_requests(self) -> Iterator[Draft]:
@@ -129,15 +132,6 @@ class Forge(ABC):
 
     @abstractmethod
     def _describe(self, draft: Draft, body: str) -> None: ...
-
-    @abstractmethod
-    def _comments_path(self) -> str: ...
-
-    @abstractmethod
-    def _comment_path(self, id: int) -> str: ...
-
-    @abstractmethod
-    def _all_comments(self) -> Iterator[dict[str, Any]]: ...
 
     @abstractmethod
     def _is_own(self, comment: dict[str, Any]) -> bool: ...
@@ -151,6 +145,8 @@ class GitHub(Forge):
     git_user = "x-access-token"
     _url_field = "html_url"
     _edit_method = "PATCH"
+    _comments_path = "/issues/{issue}/comments"
+    _comment_path = "/issues/comments/{id}"
 
     def _api_url(self) -> str:
         address = self.address
@@ -218,15 +214,6 @@ class GitHub(Forge):
     def _describe(self, draft: Draft, body: str) -> None:
         self.api.json(f"/pulls/{draft.number}", {"body": body}, self._edit_method)
 
-    def _comments_path(self) -> str:
-        return f"/issues/{self.address.number}/comments"
-
-    def _comment_path(self, id: int) -> str:
-        return f"/issues/comments/{id}"
-
-    def _all_comments(self) -> Iterator[dict[str, Any]]:
-        return self.api.pages(self._comments_path())
-
     def _is_own(self, comment: dict[str, Any]) -> bool:
         author = comment.get("user") or {}
         try:
@@ -239,6 +226,9 @@ class GitLab(Forge):
     git_user = "oauth2"
     _url_field = "web_url"
     _edit_method = "PUT"
+    _comments_path = "/issues/{issue}/notes"
+    _comment_path = "/issues/{issue}/notes/{id}"
+    _comments_order = "?sort=asc"
 
     def _api_url(self) -> str:
         return f"{self.address.site}/api/v4/projects/{quote(self.address.project, safe='')}"
@@ -279,15 +269,6 @@ class GitLab(Forge):
 
     def _describe(self, draft: Draft, body: str) -> None:
         self.api.json(f"/merge_requests/{draft.number}", {"description": body}, self._edit_method)
-
-    def _comments_path(self) -> str:
-        return f"/issues/{self.address.number}/notes"
-
-    def _comment_path(self, id: int) -> str:
-        return f"{self._comments_path()}/{id}"
-
-    def _all_comments(self) -> Iterator[dict[str, Any]]:
-        return self.api.pages(f"{self._comments_path()}?sort=asc")
 
     def _is_own(self, comment: dict[str, Any]) -> bool:
         return bool((comment.get("author") or {}).get("username") == self.api.user()["username"])

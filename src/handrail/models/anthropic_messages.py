@@ -6,7 +6,7 @@ from handrail.messages import Message, Reply, Tool, ToolCall, Usage
 from handrail.models import traits
 from handrail.models.garbled import mend
 from handrail.models.streams import MessagesStream
-from handrail.models.wire import Json, Wire, arguments_object, count, dumps, refused
+from handrail.models.wire import Json, Wire, arguments_object, count, dumps, refused, tool_schema
 
 # The API requires a cap, and thinking counts against it. Every Claude from 4.5 allows the larger.
 _MAX_TOKENS = 20_000
@@ -81,7 +81,7 @@ class MessagesWire(Wire):
         built_in = traits.has_text_editor(self.model) and "built-in tools" not in self.refused
         if tool.builtin == "text_editor" and built_in:
             return {"type": "text_editor_20250728", "name": tool.name}
-        return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        return tool_schema(tool, "anthropic")
 
     def _items(self, message: Message, turn: Message | None) -> list[Json]:
         blocks = list(message.native.items) if message.native else _blocks(message)

@@ -9,7 +9,6 @@ import itertools
 import json
 import os
 import threading
-import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -54,26 +53,10 @@ class Endpoint:
         self._client: Any = None
         self._has_answered = False
         self._may_change_key_header = route.has_other_key_header
-        self._secrets = frozenset(
-            filter(None, [route.key, *filter(is_distinctive, route.given.secrets)])
-        )
-        self._watchdog = Watchdog()
+        secrets = [route.key, *filter(is_distinctive, route.given.secrets)]
+        self._secrets = frozenset(filter(None, secrets))
+        self.watchdog = Watchdog()
         self.url = route.base_url or "The provider"
-
-    @property
-    def was_sent(self) -> bool:
-        """Whether the latest request reached the server, which may then bill it."""
-        return self._watchdog.was_sent
-
-    @property
-    def seconds_since_sent(self) -> float:
-        watchdog = self._watchdog
-        return time.monotonic() - watchdog.sent_at if watchdog.was_sent else 0
-
-    @property
-    def seconds_of_silence(self) -> float:
-        watchdog = self._watchdog
-        return time.monotonic() - watchdog.heard_at if watchdog.was_sent else 0
 
     def open(self) -> None:
         with self._lock:
@@ -107,7 +90,7 @@ class Endpoint:
 
         It times out unless the caller reports progress, so pings and empty events do not count.
         """
-        watchdog = self._watchdog
+        watchdog = self.watchdog
         with watchdog.watching(should_stop, self._timeout), closing(self._pieces(body)) as pieces:
             try:
                 for piece in pieces:
@@ -122,23 +105,19 @@ class Endpoint:
         if watchdog.verdict == "silent":
             raise self._timed_out()
 
-    def note_progress(self) -> None:
-        self._watchdog.hear()
-
     def expect_end(self) -> None:
         """The reply is whole, so a server that keeps its stream open is not waited for long."""
-        if self._watchdog.patience > _CLOSING_SECONDS:
-            self._watchdog.hear()
-            self._watchdog.patience = _CLOSING_SECONDS
+        if self.watchdog.patience > _CLOSING_SECONDS:
+            self.watchdog.hear()
+            self.watchdog.patience = _CLOSING_SECONDS
 
     def refusal(self, status: int, body: str, headers: Any = None) -> ProviderError:
         advice = self._route.advice_on_401
         return failures.from_response(status, self._hide(body), headers or {}, self.url, advice)
 
     def describe_bad_answer(self, body: str) -> str:
-        return (
-            f"{self.url} did not answer as a model does (check the base URL): {self._quote(body)}"
-        )
+        said = self._quote(body)
+        return f"{self.url} did not answer as a model does (check the base URL): {said}"
 
     def _pieces(self, body: bytes) -> Generator[Piece, None, None]:
         self.open()
@@ -162,7 +141,7 @@ class Endpoint:
         except ProviderError:
             raise
         except Exception as error:  # each cloud's libraries have their own types
-            if self.was_sent:
+            if self.watchdog.was_sent:
                 said = self._quote(error)
                 raise failures.Unfinished(f"{self.url} sent a broken stream: {said}") from None
             advice = f" {self._route.advice_on_401}" if self._route.cloud else ""
@@ -217,7 +196,7 @@ class Endpoint:
     def _before_sending(self, request: Any) -> None:
         given = (request.headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS)
         self._secrets = self._secrets.union(given)
-        request.extensions["trace"] = self._watchdog.trace
+        request.extensions["trace"] = self.watchdog.trace
         # On a redirect to another server, httpx drops only `authorization`.
         ours = self._client.base_url
         if (request.url.scheme, request.url.netloc) != (ours.scheme, ours.netloc):

@@ -10,7 +10,16 @@ from handrail.messages import Message, Reply, Tool, ToolCall, Usage
 from handrail.models import traits
 from handrail.models.garbled import mend
 from handrail.models.streams import ChatStream
-from handrail.models.wire import Json, Wire, arguments_object, count, data_url, dumps, refused
+from handrail.models.wire import (
+    Json,
+    Wire,
+    arguments_object,
+    count,
+    data_url,
+    dumps,
+    refused,
+    tool_schema,
+)
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 # These refuse a call that comes without reasoning, as one made by another model does.
@@ -77,7 +86,7 @@ class ChatWire(Wire):
         )
 
     def _fields(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Json:
-        fields: Json = {"tools": [_tool(tool) for tool in tools]}
+        fields: Json = {"tools": [tool_schema(tool, "openai") for tool in tools]}
         if self.streams:
             fields["stream_options"] = {"include_usage": True}
         fields[self.cap_field] = self.settings.max_output_tokens
@@ -88,8 +97,7 @@ class ChatWire(Wire):
     def _items(self, message: Message, turn: Message | None) -> list[Json]:
         if message.role == "assistant":
             return message.native.items if message.native else [self._rebuilt(message)]
-        item: Json = {"role": message.role, "content": _content(message)}
-        return [item | {"tool_call_id": message.call_id} if message.role == "tool" else item]
+        return [chat_message(message)]
 
     def _rebuilt(self, turn: Message) -> Json:
         item: Json = {"role": "assistant", "content": turn.text or None}
@@ -105,9 +113,16 @@ class ChatWire(Wire):
         return [b'"messages":[', b",".join(encoded), b"]"]
 
 
-def _tool(tool: Tool) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": function}
+def chat_message(message: Message, reasoning: str = "") -> Json:
+    """The message in this protocol's form, with its calls as the model wrote them."""
+    item: Json = {"role": message.role, "content": _content(message)}
+    if reasoning:
+        item["reasoning_content"] = reasoning
+    if message.calls:
+        item["tool_calls"] = [_as_written(call) for call in message.calls]
+    if message.role == "tool":
+        item["tool_call_id"] = message.call_id
+    return item
 
 
 def _content(message: Message) -> str | list[Json]:
@@ -141,8 +156,13 @@ def _call(entry: Json, taken: list[str]) -> ToolCall:
 
 def _call_entry(call: ToolCall) -> Json:
     parsed = arguments_object(call)
-    arguments = dumps(parsed) if parsed == {"malformed": call.arguments} else call.arguments
-    function = {"name": call.name, "arguments": arguments}
+    if parsed == {"malformed": call.arguments}:
+        call = ToolCall(call.id, call.name, dumps(parsed))
+    return _as_written(call)
+
+
+def _as_written(call: ToolCall) -> Json:
+    function = {"name": call.name, "arguments": call.arguments}
     return {"id": call.id, "type": "function", "function": function}
 
 

@@ -7,7 +7,7 @@ from handrail.messages import Message, Reply, Tool, ToolCall, Usage
 from handrail.models import traits
 from handrail.models.garbled import mend
 from handrail.models.streams import ResponsesStream
-from handrail.models.wire import Json, Wire, arguments_object, count, data_url, dumps
+from handrail.models.wire import Json, Wire, arguments_object, count, data_url, dumps, tool_schema
 
 _PATCH_HEADINGS = {"create_file": "Add", "update_file": "Update", "delete_file": "Delete"}
 
@@ -71,30 +71,18 @@ class ResponsesWire(Wire):
         built_in = traits.has_apply_patch(self.model) and "built-in tools" not in self.refused
         if tool.builtin == "apply_patch" and built_in:
             return {"type": "apply_patch"}
-        return {
-            "type": "function",
-            "name": tool.name,
-            "description": tool.description,
-            "parameters": tool.parameters,
-            "strict": False,  # strict mode would make every optional argument required
-        }
+        return tool_schema(tool, "openai-responses")
 
     def _items(self, message: Message, turn: Message | None) -> list[Json]:
         if message.role == "assistant":
             return message.native.items if message.native else _rebuilt(message)
+        if message.role != "tool":
+            return [{"role": message.role, "content": _content(message)}]
+        call = {"call_id": message.call_id}
         if turn and _is_patch_call(message.call_id, turn):
-            return [
-                {
-                    "type": "apply_patch_call_output",
-                    "call_id": message.call_id,
-                    "status": "failed" if message.failed else "completed",
-                    "output": message.text,
-                }
-            ]
-        content = _content(message)
-        if message.role == "tool":
-            return [{"type": "function_call_output", "call_id": message.call_id, "output": content}]
-        return [{"role": message.role, "content": content}]
+            result = {"status": "failed" if message.failed else "completed", "output": message.text}
+            return [{"type": "apply_patch_call_output", **call, **result}]
+        return [{"type": "function_call_output", **call, "output": _content(message)}]
 
     def _history(self, messages: Sequence[Message], encoded: Sequence[bytes]) -> list[bytes]:
         return [b'"input":[', b",".join(encoded), b"]"]

@@ -2,42 +2,36 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from handrail.messages import Reply, Usage
 from handrail.models import estimates
-from handrail.models.endpoint import Endpoint
-from handrail.models.meter import Allowance, Charge, Meter, Quote
+from handrail.models.meter import Allowance, Charge, Meter
+from handrail.models.watchdog import Watchdog
 from handrail.models.wire import MISSHAPEN, Wire
 
 _LONGEST_REPLY = 1_000_000  # bytes; a model that loops would otherwise stream for ever
 _TOKENS_AHEAD = 500  # how far the recorded cost stays ahead of the reply
 
 
+@dataclass
 class Reading:
-    def __init__(
-        self,
-        meter: Meter,
-        allowance: Allowance,
-        quote: Quote,
-        wire: Wire,
-        endpoint: Endpoint,
-        priced: Callable[[Reply], Reply],
-    ) -> None:
-        self.stream = wire.stream()
-        self.prompt_tokens = quote.prompt_tokens
+    meter: Meter
+    allowance: Allowance
+    prompt_tokens: int
+    wire: Wire
+    watchdog: Watchdog
+    priced: Callable[[Reply], Reply]
+
+    def __post_init__(self) -> None:
+        self.stream = self.wire.stream()
         self.is_overdrawn = False  # its silence has used up all that the limits would pay for
-        self._meter = meter
-        self._allowance = allowance
-        self._wire = wire
-        self._endpoint = endpoint
-        self._priced = priced
         self._recorded: Usage | None = None
 
     @property
     def was_sent(self) -> bool:
-        return bool(self._recorded) and self._endpoint.was_sent
+        return bool(self._recorded) and self.watchdog.was_sent
 
     @property
     def has_begun(self) -> bool:
@@ -47,13 +41,13 @@ class Reading:
     def counted(self) -> Usage:
         """What the server has counted so far."""
         with suppress(*MISSHAPEN):
-            return self._wire.usage(self.stream.usage)
+            return self.wire.usage(self.stream.usage)
         return Usage()
 
     @property
     def is_too_long(self) -> bool:
         """Whether the server is streaming past the cap, or without end."""
-        cap = self._allowance.cap
+        cap = self.allowance.cap
         return self.stream.size > _LONGEST_REPLY or bool(cap and self._least_output > cap)
 
     @property
@@ -70,8 +64,8 @@ class Reading:
         if usage.input != recorded.input or usage.output > recorded.output:
             with suppress(OSError):  # the request's own thread meets that failure at the end
                 self._record_ahead(usage)
-        hidden = estimates.unfinished_output(0, self._endpoint.seconds_of_silence)
-        if not self.stream.is_whole and self._least_output + hidden > self._allowance.affordable:
+        hidden = estimates.unfinished_output(0, self.watchdog.seconds_of_silence)
+        if not self.stream.is_whole and self._least_output + hidden > self.allowance.affordable:
             self.is_overdrawn = True
 
     def unfinished(self, reply: Reply) -> Reply:
@@ -84,7 +78,7 @@ class Reading:
         return replace(reply, usage=usage, estimated=True)
 
     def is_cut_by_limit(self, reply: Reply) -> bool:
-        allowance = self._allowance
+        allowance = self.allowance
         if not (reply.cut_off and reply.usage and allowance.cap):
             return False
         # A filter also cuts a reply off, but seldom so near the cap.
@@ -93,7 +87,7 @@ class Reading:
 
     def end(self, status: Literal["replied", "lost", "free"], reply: Reply) -> None:
         bill = Reply(usage=reply.usage, cost=reply.cost, estimated=reply.estimated)
-        self._meter.record(Charge(self._allowance.request, bill, status))
+        self.meter.record(Charge(self.allowance.request, bill, status))
 
     def _final_count(self) -> Usage | None:
         """The server's own count, if it has ended the reply and counted it."""
@@ -103,16 +97,16 @@ class Reading:
 
     def _usage_so_far(self) -> Usage:
         counted = self.counted
-        likely = estimates.unfinished_output(self.stream.size, self._endpoint.seconds_since_sent)
+        likely = estimates.unfinished_output(self.stream.size, self.watchdog.seconds_since_sent)
         output = max(counted.output, self._least_output, self._within_cap(likely))
         return replace(counted, input=counted.input or self.prompt_tokens, output=output)
 
     def _record_ahead(self, usage: Usage) -> None:
         output = max(usage.output, self._within_cap(usage.output + _TOKENS_AHEAD))
         usage = replace(usage, output=output)
-        bill = self._priced(Reply(usage=usage, estimated=True))
-        self._meter.record(Charge(self._allowance.request, bill, "running"))
+        bill = self.priced(Reply(usage=usage, estimated=True))
+        self.meter.record(Charge(self.allowance.request, bill, "running"))
         self._recorded = usage
 
     def _within_cap(self, tokens: int) -> int:
-        return min(tokens, self._allowance.cap or tokens)
+        return min(tokens, self.allowance.cap or tokens)

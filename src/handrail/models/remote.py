@@ -145,7 +145,9 @@ class RemoteModel(Model):
         if allowance.cap:
             fields = caps.lowered(request.fields, self._wire.cap_field, allowance.cap)
             request = replace(request, fields=fields)
-        reading = Reading(self.meter, allowance, quote, self._wire, self._endpoint, self._priced)
+        watchdog = self._endpoint.watchdog
+        tokens = quote.prompt_tokens
+        reading = Reading(self.meter, allowance, tokens, self._wire, watchdog, self._priced)
         try:
             reply = self._priced(self._reply(request, reading, tools))
         except BaseException as error:
@@ -229,7 +231,7 @@ class RemoteModel(Model):
         except MISSHAPEN:
             raise Unfinished(self._endpoint.describe_bad_answer(json.dumps(event))) from None
         if stream.pieces > pieces:
-            self._endpoint.note_progress()
+            self._endpoint.watchdog.hear()
         for delta in deltas:
             self.on_delta(Delta(valid_unicode(delta.text), delta.is_reasoning))
         if stream.is_whole:

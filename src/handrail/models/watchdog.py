@@ -18,7 +18,7 @@ class Watchdog:
     def __init__(self) -> None:
         # These describe the latest request.
         self.verdict: Literal["stopped", "silent"] | None = None
-        self.was_sent = False
+        self.was_sent = False  # it reached the server, which may then bill it
         self.patience = 0.0  # seconds of silence
         self.sent_at = 0.0
         self.heard_at = 0.0
@@ -43,6 +43,14 @@ class Watchdog:
             with self._lock:
                 self._should_stop = None
                 self.hear()
+
+    @property
+    def seconds_since_sent(self) -> float:
+        return time.monotonic() - self.sent_at if self.was_sent else 0
+
+    @property
+    def seconds_of_silence(self) -> float:
+        return time.monotonic() - self.heard_at if self.was_sent else 0
 
     def hear(self) -> None:
         self.heard_at = time.monotonic()

@@ -6,13 +6,15 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from handrail.config.model import ModelSettings
-from handrail.messages import Image, Message, Native, Reply, Tool, ToolCall, Usage
+from handrail.errors import InputError
+from handrail.messages import Image, Message, Native, Reply, Tool, ToolCall, Usage, shared_start
 from handrail.models.streams import Stream
 
 Json = dict[str, Any]
+Sdk = Literal["openai", "openai-responses", "anthropic"]
 
 # Providers refuse empty text, and leaving the message out would unpair a call or a turn.
 BLANK = "(empty)"
@@ -151,12 +153,7 @@ class Wire(ABC):
 
     def _encode(self, messages: Sequence[Message]) -> None:
         marks = self._choose_marks(messages)
-        kept = 0
-        for old, new in zip(self._messages, messages, strict=False):
-            if old is not new and old != new:
-                break
-            kept += 1
-        kept = min([kept, *(marks ^ self._marks)])
+        kept = min([shared_start(self._messages, messages), *(marks ^ self._marks)])
         del self._messages[kept:], self._encoded[kept:]
         self._marks = marks
         for index in range(kept, len(messages)):
@@ -201,6 +198,18 @@ class Wire(ABC):
         # Nine letters and digits, unique in the conversation, suit every provider.
         calls = [replace(call, id=_digest(index, n)[:9]) for n, call in enumerate(turn.calls)]
         return replace(turn, native=None, calls=tuple(calls))
+
+
+def tool_schema(tool: Tool, sdk: Sdk) -> Json:
+    """A tool, in the shape that each SDK takes."""
+    named = {"name": tool.name, "description": tool.description}
+    if sdk == "openai":
+        return {"type": "function", "function": named | {"parameters": tool.parameters}}
+    if sdk == "openai-responses":  # strict, its default, would make every argument required
+        return {"type": "function", **named, "parameters": tool.parameters, "strict": False}
+    if sdk == "anthropic":
+        return named | {"input_schema": tool.parameters}
+    raise InputError(f"{sdk!r} is not one of openai, openai-responses and anthropic")
 
 
 def dumps(value: Any) -> str:

@@ -15,14 +15,14 @@ from handrail.config.project import with_project
 from handrail.config.settings import Settings, load_settings
 from handrail.episode.listener import Listener
 from handrail.errors import InputError
-from handrail.forge.address import parse_address
+from handrail.forge.address import Publication, parse_address
 from handrail.messages import Image
 from handrail.repository.locating import existing_folder
 from handrail.runs import catalogue
 from handrail.runs.log import read_start
 from handrail.runs.result import Result
 from handrail.secrets.credentials import Credentials
-from handrail.serving.handle import Approve, Run
+from handrail.serving.handle import Approve, Run, Work
 
 if TYPE_CHECKING:
     from handrail.forge.publisher import Publisher
@@ -57,6 +57,7 @@ def start(
     A string is the issue's text or its URL, and a path is its file.
     """
     given = _overrides(settings, model, base_url, sandbox)
+    wanted = Publication(pr, base, comment, token_env)
     address = parse_address(issue) if isinstance(issue, str) else None
     named = existing_folder(repo) if repo else None
     if not (named or address):
@@ -69,7 +70,7 @@ def start(
 
     def work(listener: Listener) -> Result:
         url = str(issue) if address else None
-        with _publishing(url, listener, pr, base, comment, token_env, is_new_run=True) as publisher:
+        with _publishing(url, listener, wanted, is_new_run=True) as publisher:
             chosen = listener.confirm_sandbox(settings_for(named))
             folder = named
             if address:
@@ -80,9 +81,7 @@ def start(
                     forge = publisher.forge
                 else:
                     forge = services.connect(address, token_env, listener.note)
-                fetched = issues.fetch_issue(forge)
-                text = fetched.text
-                linked = fetched.images
+                text, linked = issues.fetch_issue(forge)
                 url = forge.address.url
                 if not folder:  # only now can the project's own settings be read
                     folder = remotes.find_or_clone(forge)
@@ -166,15 +165,10 @@ def resume(
     stored = Path(run).expanduser()
     overrides = settings or {}
 
-    def work(listener: Listener) -> Result:
-        url = read_start(stored).issue_url
-        with _publishing(url, listener, pr, base, comment, token_env) as publisher:
-            if publisher and pr:
-                publisher.continuing(stored, overrides, clone)
-            with listener.working():
-                result = launch.resume(stored, overrides, listener, hint, commands, clone)
-            return (publisher or listener).conclude(result)
+    def go_on(listener: Listener) -> Result:
+        return launch.resume(stored, overrides, listener, hint, commands, clone)
 
+    work = _continuing(go_on, stored, overrides, clone, Publication(pr, base, comment, token_env))
     return Run(work, Credentials(api_key, dict(headers or {})), approve, cancel, _terminal).result()
 
 
@@ -203,46 +197,43 @@ def fork(
     overrides = _overrides(settings, model, base_url, None)
     folder = Path(out) if out else None
 
+    def go_on(listener: Listener) -> Result:
+        if folder:
+            catalogue.remember(folder)
+        return launch.fork(stored, at, overrides, folder, listener, hint, commands)
+
+    work = _continuing(go_on, stored, overrides, None, Publication(pr, base, comment, token_env))
+    return Run(work, Credentials(api_key, dict(headers or {})), approve, cancel, _terminal).result()
+
+
+def _continuing(
+    go_on: Work, run: Path, overrides: Mapping[str, object], repo: Path | None, wanted: Publication
+) -> Work:
+    """The work of going on from a stored run, with what is published before and after."""
+
     def work(listener: Listener) -> Result:
-        url = read_start(stored).issue_url
-        with _publishing(url, listener, pr, base, comment, token_env) as publisher:
-            if publisher and pr:
-                publisher.continuing(stored, overrides, None)
-            if folder:
-                catalogue.remember(folder)
+        with _publishing(read_start(run).issue_url, listener, wanted) as publisher:
+            if publisher and wanted.pr:
+                publisher.continuing(run, overrides, repo)
             with listener.working():
-                result = launch.fork(stored, at, overrides, folder, listener, hint, commands)
+                result = go_on(listener)
             return (publisher or listener).conclude(result)
 
-    return Run(work, Credentials(api_key, dict(headers or {})), approve, cancel, _terminal).result()
+    return work
 
 
 @contextlib.contextmanager
 def _publishing(
-    issue_url: str | None,
-    listener: Listener,
-    pr: bool,
-    base: str | None,
-    comment: bool,
-    token_env: str | None,
-    is_new_run: bool = False,
+    issue_url: str | None, listener: Listener, wanted: Publication, is_new_run: bool = False
 ) -> Iterator["Publisher | None"]:
-    if base and not pr:
+    if wanted.base and not wanted.pr:
         raise InputError("--base names the branch for --pr, so it needs that flag")
-    if not (pr or comment):
+    if not (wanted.pr or wanted.comment):
         yield None
         return
     from handrail.forge.publisher import Publisher
 
-    publisher = Publisher(
-        issue_url,
-        listener,
-        pr=pr,
-        base=base,
-        comment=comment,
-        token_env=token_env,
-        is_new_run=is_new_run,
-    )
+    publisher = Publisher(issue_url, listener, wanted, is_new_run)
     with publisher.announcing():
         yield publisher
 

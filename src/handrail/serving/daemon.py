@@ -46,19 +46,14 @@ class _Daemon(socketserver.ThreadingUnixStreamServer):
         self.task: Task | None = None
         self.settings = settings = validate(order["settings"], {})
         out = Path(order["out"]) if order["out"] else None
+        repo = Path(order["repo"] or "")
         if order["task"]:
             choices = {name: order[name] for name in ("split", "recipes", "harness")}
-            tasks = load_tasks(order["dataset"], **choices)
-            [task] = select_tasks(tasks, [order["task"]], None, None, None)
-            self.task = task
-            setup = prepare(task, settings)
-            self.episode = open_episode(
-                "session", setup.repo, setup.settings, "copy", out, (), task.id, task.issue
-            )
-        else:
-            self.episode = open_episode(
-                "session", Path(order["repo"]), settings, order["mode"], out
-            )
+            [self.task] = select_tasks(load_tasks(order["dataset"], **choices), [order["task"]])
+            setup = prepare(self.task, settings)
+            repo = setup.repo
+            settings = setup.settings
+        self.episode = open_episode("session", repo, settings, order["mode"], out, task=self.task)
         self.notes = self.episode.site.take_notes()
         self.episode.listener = self.listener = _Notes()
         self.idle_seconds: float = order["idle"]

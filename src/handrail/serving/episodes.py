@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from handrail.aci.command import Command
 from handrail.agent.run import explain
@@ -20,6 +21,9 @@ from handrail.runs.events import Prepared
 from handrail.runs.state import RunState
 from handrail.sandbox.kinds import check_available
 from handrail.site.blueprint import Mode
+
+if TYPE_CHECKING:
+    from handrail.evaluation.task import Task
 
 Preset = str | os.PathLike[str]
 
@@ -79,8 +83,7 @@ def open_episode(
     mode: Mode,
     out: Path | None,
     commands: Sequence[Command] = (),
-    task_id: str | None = None,
-    issue: str = "",
+    task: "Task | None" = None,
     listener: Listener | None = None,
 ) -> Episode:
     """Start a logged episode, whose calls the `driver` makes."""
@@ -89,6 +92,8 @@ def open_episode(
         {"model.name": None, "agent.verify": None, "agent.interactive": False}
     )
     listener = listener or Listener()
+    issue = task.issue if task else ""
+    task_id = task.id if task else None
     episode = Episode.begin(
         repo, settings, out, listener, RunState(), issue, task_id, driver=driver
     )

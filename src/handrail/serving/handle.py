@@ -17,10 +17,11 @@ from handrail.messages import ToolCall
 from handrail.runs.result import Result
 from handrail.secrets.credentials import Credentials
 from handrail.serving.feed import Feed
-from handrail.threads import in_thread
+from handrail.threads import in_thread, settle
 
 # Returns True to run the action, and False or a reason for the model to refuse it.
 Approve = Callable[[ToolCall], bool | str | Coroutine[Any, Any, bool | str]]
+Work = Callable[[Listener], Result]
 _POLL_SECONDS = 0.05
 
 _live: set["Run"] = set()
@@ -69,7 +70,7 @@ class Run:
 
     def __init__(
         self,
-        work: Callable[[Listener], Result],
+        work: Work,
         credentials: Credentials,
         approve: Approve | None,
         cancel: threading.Event | None,
@@ -89,11 +90,8 @@ class Run:
         _live.add(self)
         threading.Thread(target=self._work, args=[work], daemon=True).start()
 
-    def _work(self, work: Callable[[Listener], Result]) -> None:
-        try:
-            self._outcome.set_result(work(self._caller))
-        except BaseException as error:
-            self._outcome.set_exception(error)
+    def _work(self, work: Work) -> None:
+        settle(self._outcome, partial(work, self._caller))
         _live.discard(self)
         self._wake()
 
@@ -158,39 +156,33 @@ class Run:
 
     def __iter__(self) -> Iterator[Event]:
         news = threading.Event()
-        read = 0
-        with self._waking(news.set):
-            while True:
-                news.clear()
-                was_done = self.done
-                unread = self._events[read:]
-                read += len(unread)
-                yield from unread
-                if was_done:
-                    return
+        for event in self._read(news.set):
+            if event:
+                yield event
+            else:
                 news.wait()
+                news.clear()
 
     async def __aiter__(self) -> AsyncIterator[Event]:
-        loop = asyncio.get_running_loop()
         news = asyncio.Event()
-        read = 0
-        with self._waking(lambda: loop.call_soon_threadsafe(news.set)):
-            while True:
-                news.clear()
-                was_done = self.done
-                unread = self._events[read:]
-                read += len(unread)
-                for event in unread:
-                    yield event
-                if was_done:
-                    return
+        for event in self._read(partial(asyncio.get_running_loop().call_soon_threadsafe, news.set)):
+            if event:
+                yield event
+            else:
                 await news.wait()
+                news.clear()
 
-    @contextlib.contextmanager
-    def _waking(self, wake: Callable[[], object]) -> Iterator[None]:
+    def _read(self, wake: Callable[[], object]) -> Iterator[Event | None]:
+        """Every event. None tells the reader to wait until `wake` is called."""
         self._wakers.add(wake)
+        read = 0
         try:
-            yield
+            while not self.done or read < len(self._events):
+                if read < len(self._events):
+                    yield self._events[read]
+                    read += 1
+                else:
+                    yield None
         finally:
             self._wakers.discard(wake)
 

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,9 +18,8 @@ from mcp.server.stdio import stdio_server
 from handrail.episode.episode import Episode
 from handrail.episode.listener import Listener, StandardError
 from handrail.errors import Cancelled, HandrailError
-from handrail.printable import visible
+from handrail.printable import warn
 from handrail.serving import mcp_tools
-from handrail.serving.mcp_tools import Answer
 from handrail.stop_reasons import StopReason
 from handrail.version import __version__
 
@@ -45,7 +43,7 @@ class _Service:
         except Cancelled:  # the client has left
             raise
         except HandrailError as error:
-            print(visible(f"handrail: {error}"), file=sys.stderr)
+            warn(f"handrail: {error}")
             raise
         for note in (*episode.site.take_notes(), f"The log is in {episode.folder}"):
             self._listener.note(note)
@@ -61,9 +59,8 @@ class _Service:
             raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {call.name}")
         arguments = call.arguments or {}
         cancel = threading.Event()
-        if missing := [
-            name for name in tool.input_schema.get("required", ()) if name not in arguments
-        ]:
+        required = tool.input_schema.get("required", ())
+        if missing := [name for name in required if name not in arguments]:
             return _failure(f"{call.name} needs {', '.join(missing)}.")
 
         async def report_progress() -> None:
@@ -94,18 +91,15 @@ class _Service:
         if not self._has_answered:  # the list of tools was written before these were known
             self._has_answered = True
             answer = answer._replace(output="\n".join([*episode.computer.caveats(), answer.output]))
-        return _result(answer)
+        # Some clients show only the text, and some only the structured content.
+        return types.CallToolResult(
+            content=[types.TextContent(text=answer.output)], structured_content=answer._asdict()
+        )
 
     def stop(self) -> None:
         self._listener.wants_stop.set()
         if not self._opening.exception():
             self._opening.result().stop(StopReason.CLOSED)
-
-
-def _result(answer: Answer) -> types.CallToolResult:
-    """Some clients show only the text, and some only the structured content."""
-    text = [types.TextContent(text=answer.output)]
-    return types.CallToolResult(content=[*text], structured_content=answer._asdict())
 
 
 def _failure(text: str) -> types.CallToolResult:

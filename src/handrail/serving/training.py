@@ -4,27 +4,27 @@ import os
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from handrail.aci import catalogue
 from handrail.aci.command import Command
 from handrail.aci.computer import every_tool
 from handrail.aci.own_commands import own_commands
 from handrail.agent.opening import open_conversation
-from handrail.analysis.sft import chat_message
 from handrail.episode.episode import Episode
 from handrail.errors import InputError, SandboxError
 from handrail.evaluation.datasets import load_tasks
 from handrail.evaluation.grading import grade
 from handrail.evaluation.task import Task, Verdict, prepare
 from handrail.evaluation.tasks.own import OwnTask
+from handrail.models.openai_chat import chat_message
 from handrail.models.traits import family
+from handrail.models.wire import Sdk, tool_schema
 from handrail.repository.removal import remove_tree
 from handrail.runs.log import folder_name
 from handrail.serving.episodes import open_episode, settings_for_task
-from handrail.serving.schemas import Sdk, schema
 from handrail.serving.verdict_files import save_verdict
 from handrail.stop_reasons import StopReason
 
@@ -49,7 +49,7 @@ class Step(_Feedback):
         return self.verdict.tests if self.verdict else {}
 
 
-class Environment:
+class Environment(AbstractContextManager["Environment"]):
     """Runs one episode at a time. A failure of the infrastructure raises SandboxError."""
 
     def __init__(
@@ -90,14 +90,7 @@ class Environment:
         run = self._run_folder(task)
         try:
             episode = open_episode(
-                "environment",
-                setup.repo,
-                setup.settings,
-                "copy",
-                run,
-                self._commands,
-                task.id,
-                task.issue,
+                "environment", setup.repo, setup.settings, "copy", run, self._commands, task
             )
         except InputError as error:  # such as the task's set-up, which one task alone may fail
             raise SandboxError(str(error)) from error
@@ -128,14 +121,13 @@ class Environment:
             if not seen.submitted and episode.state.step != self._settings.limits.steps:
                 return Step(seen.text, 0.0, False)
             result = episode.stop(StopReason.CLOSED if seen.submitted else StopReason.STEP_LIMIT)
-            patch = result.patch
         except OSError as error:
             raise SandboxError(str(error)) from error
         self.close()
-        verdict = grade(task, patch, self._settings, is_checked=True)
+        verdict = grade(task, result.patch, self._settings, is_checked=True)
         step = Step(seen.text, verdict.reward, True)
         step.truncated = not seen.submitted
-        step.patch = patch
+        step.patch = result.patch
         step.verdict = verdict
         if self._out:
             save_verdict(result.run, task.id, verdict)
@@ -145,11 +137,9 @@ class Environment:
     def prompt(self, model: str = "") -> dict[str, list[Any]]:
         """The `messages` and `tools` with which `eval` would open this episode for the model."""
         _, episode = self._running()
-        opening = open_conversation(
-            episode.state, episode.settings, episode.computer, family(model)
-        )
+        opening = open_conversation(episode, family(model))
         request = {"messages": [chat_message(each) for each in opening.messages]}
-        tools = [schema(tool, "openai") for tool in opening.tools]
+        tools = [tool_schema(tool, "openai") for tool in opening.tools]
         return request | ({"tools": tools} if tools else {})
 
     def tools(self, sdk: Sdk = "openai") -> list[Any]:
@@ -159,7 +149,7 @@ class Environment:
             interface = self._settings.interface
             own = own_commands(interface.own_commands, self._commands)
             tools = every_tool(interface, catalogue.choose(interface) | own)
-        return [schema(tool, sdk) for tool in tools]
+        return [tool_schema(tool, sdk) for tool in tools]
 
     def help(self) -> str:
         return self._running()[1].computer.help_with_caveats()
@@ -172,9 +162,6 @@ class Environment:
     def close(self) -> None:
         self._episode = None
         self._resources.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -7,19 +7,19 @@ import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from handrail.aci.command import Command
 from handrail.aci.computer import Observation
 from handrail.episode.episode import Episode
 from handrail.errors import Cancelled, HandrailError, InputError
+from handrail.models.wire import Sdk, tool_schema
 from handrail.repository.locating import existing_folder
 from handrail.repository.removal import remove_tree
 from handrail.serving.episodes import open_episode, settings_for_folder
-from handrail.serving.schemas import Sdk, schema
 
 
-class Workspace:
+class Workspace(contextlib.AbstractContextManager["Workspace"]):
     """A persistent shell with Handrail's commands. When a call returns, its edits are in `path`.
 
     Any thread may call it. The calls take turns.
@@ -72,7 +72,7 @@ class Workspace:
 
     def tools(self, sdk: Sdk = "openai") -> list[Any]:
         """The shell and the commands, for the `tools` argument of an SDK."""
-        return [schema(tool, sdk) for tool in self._episode.computer.every_tool()]
+        return [tool_schema(tool, sdk) for tool in self._episode.computer.every_tool()]
 
     def help(self) -> str:
         """The commands as they are typed in the shell, for a prompt."""
@@ -85,9 +85,6 @@ class Workspace:
     def close(self) -> None:
         """End the shell and every process that it started, a running command included."""
         self._finalizer()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

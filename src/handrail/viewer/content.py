@@ -7,13 +7,19 @@ from typing import Any
 
 from handrail.analysis.failures import CATEGORIES, steps_showing
 from handrail.analysis.library import Library
-from handrail.analysis.operations import KINDS, ActionEffects, main_operation, operations_of
+from handrail.analysis.operations import (
+    KINDS,
+    ActionEffects,
+    main_operation,
+    operations_of,
+    read_effects,
+)
 from handrail.analysis.patches import modified, read_patch
 from handrail.analysis.statistics import analyse
-from handrail.analysis.summary import Summary, read_effects
+from handrail.analysis.summary import Summary
 from handrail.analysis.transcript import Action, Transcript, Turn
 from handrail.errors import HandrailError
-from handrail.messages import Message, describe
+from handrail.messages import Message, describe, shared_start
 from handrail.repository.store import Store
 from handrail.runs.folder import RunFolder
 from handrail.viewer.results import result
@@ -134,10 +140,7 @@ def prompts(run: Transcript) -> Json:
     turns: list[Json] = []
     last: list[Message] = []
     for prompt in run.prompts():
-        pairs = enumerate(zip(last, prompt, strict=False))
-        kept = next(
-            (n for n, (a, b) in pairs if a is not b and a != b), min(len(last), len(prompt))
-        )
+        kept = shared_start(last, prompt)
         added = []
         for message in prompt[kept:]:
             key = (message.role, message.text, message.calls)

@@ -6,7 +6,6 @@ import gzip
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
@@ -58,9 +57,9 @@ def _digest(text: str) -> str:
 
 def _parts(library: Library) -> Iterator[tuple[str, object]]:
     """The page's data, each part under the path at which the server has it."""
-    for id, run in library.runs.items():
+    for run in library.runs.values():
         if run.stop == RUNNING:
-            library.runs[id] = replace(run, stop="snapshot")
+            run.stop = "snapshot"
     index = content.index(library)
     for run, row in zip(library.runs.values(), index["rows"], strict=True):
         with reading(Path(run.path)):

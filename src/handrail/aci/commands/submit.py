@@ -41,18 +41,14 @@ def submit(context: Context) -> CommandResult:
     return CommandResult("Submitted.", submitted=True)
 
 
-def _submit_with_summary(context: Context, summary: Text | None = None) -> CommandResult:
+@command("submit", usage='submit "SUMMARY"', about={"summary": "Your summary for the user."})
+def submit_with_summary(context: Context, summary: Text | None = None) -> CommandResult:
     """Finish, and hand in your changes. Sum up for the user: a title line, then the cause, the
     change and any doubts. If nothing needs changing, say why."""
     text = (summary or "").strip()
     if len(text) > _MOST_SUMMARY_CHARACTERS:
         raise CommandError(f"Not submitted: keep to {_MOST_SUMMARY_CHARACTERS} characters.")
     return submit.run(context, {}) + CommandResult(summary=text)
-
-
-WITH_SUMMARY = command(
-    "submit", usage='submit "SUMMARY"', about={"summary": "Your summary for the user."}
-)(_submit_with_summary)
 
 
 def _scratch(context: Context, changes: list[TreeChange]) -> list[str]:

@@ -3,7 +3,6 @@
 import difflib
 import posixpath
 import re
-from dataclasses import replace
 
 from handrail.aci.command import command
 from handrail.aci.commands import file_viewer, search
@@ -55,7 +54,14 @@ def outline_file(context: Context, file: str | None = None) -> str:
     return "\n".join([f"[Outline: {path} ({plural(len(document.lines), 'line')})]", *rows])
 
 
-def _open_at(context: Context, path: str, line: str | None = None) -> CommandResult:
+@command(
+    "open",
+    read_only=True,
+    usage="open PATH [LINE|SYMBOL]",
+    about={"path": "The file to show.", "line": "A line number, or the name of a definition."},
+)
+def open_by_symbol(context: Context, path: str, line: str | None = None) -> CommandResult:
+    """Show a window of a file, at LINE or at a SYMBOL such as Class.method, and open it."""
     line = line or "0"
     if number := re.fullmatch(r"(-?\d{1,18})([:,-]\d+)?", line):  # a range opens at its start
         return file_viewer.show_file(context, path, int(number[1]))
@@ -76,17 +82,6 @@ def _open_at(context: Context, path: str, line: str | None = None) -> CommandRes
     if len(others) > 8:
         listed += " ..."
     return window + f"\nThe name also fits {listed}." if others else window
-
-
-OPEN_BY_SYMBOL = replace(
-    command(
-        "open",
-        read_only=True,
-        usage="open PATH [LINE|SYMBOL]",
-        about={"path": "The file to show.", "line": "A line number, or the name of a definition."},
-    )(_open_at),
-    help="Show a window of a file, at LINE or at a SYMBOL such as Class.method, and open it.",
-)
 
 
 def _dotted(name: str) -> str:

@@ -61,13 +61,6 @@ def offer_force(context: Context) -> str:
     return " If it is right as you wrote it, run `force`." if offered else ""
 
 
-def current(context: Context, path: str) -> Document | None:
-    try:
-        return Document.from_bytes(context.files.read(path))
-    except MissingFile:
-        return None
-
-
 def file_mode(context: Context, path: str) -> int:
     if (mode := context.files.mode(path)) is None:
         raise CommandError(f"Nothing was changed: {path} is a link. Use mv or rm on it.")
@@ -104,7 +97,11 @@ def _reversed(writes: Sequence[Write]) -> list[Write]:
 
 def _check_unchanged(context: Context, writes: Sequence[Write]) -> None:
     for write in writes:
-        if current(context, write.path) != write.before:
+        try:
+            current = Document.from_bytes(context.files.read(write.path))
+        except MissingFile:
+            current = None
+        if current != write.before:
             raise CommandError(
                 f"Nothing was changed: {write.path} has changed since that edit, and this would "
                 "lose those changes."
@@ -160,6 +157,5 @@ def force(context: Context) -> CommandResult:
     if not writes:
         raise CommandError("There is no refused or mended edit to force.")
     _check_unchanged(context, writes)
-    return (
-        apply(context, writes) + f"Applied as written, with no checks. {_report(context, writes)}"
-    )
+    applied = apply(context, writes)
+    return applied + f"Applied as written, with no checks. {_report(context, writes)}"

@@ -17,11 +17,10 @@ from handrail.analysis.transcript import (
     count,
     integer,
     issue_in,
-    shell_action,
     text_of,
 )
 from handrail.facts import Facts
-from handrail.messages import Message, Reply, Tool, Usage
+from handrail.messages import Message, Reply, Tool, ToolCall, Usage, bash_call
 
 SAMPLING = ("prompt_token_ids", "completion_token_ids", "logprobs")
 _FENCED = re.compile(r"(?ms)^```\w*\n(.*?)\n```")
@@ -76,20 +75,16 @@ def _ours(data: dict[str, Any]) -> dict[str, Any]:
     return dict((data.get("extra") or {}).get("handrail") or {})
 
 
+def _call(call: dict[str, Any]) -> ToolCall:
+    arguments = _ours(call).get("malformed", call["arguments"])
+    return call_of(call["tool_call_id"], call["function_name"], arguments)
+
+
 def _turn(step: dict[str, Any]) -> Turn:
     ours = _ours(step)
     metrics = step.get("metrics") or {}
     text = text_of(step.get("message"))
-    actions = [
-        Action(
-            call_of(
-                call["tool_call_id"],
-                call["function_name"],
-                _ours(call).get("malformed", call["arguments"]),
-            )
-        )
-        for call in step.get("tool_calls") or ()
-    ]
+    actions = [Action(_call(call)) for call in step.get("tool_calls") or ()]
     calls = () if ours.get("fenced") else tuple(action.call for action in actions)
     reply = Reply(
         text,
@@ -113,7 +108,7 @@ def _turn(step: dict[str, Any]) -> Turn:
         content = text_of(result.get("content"))
         named = [each for each in actions if each.call.id == result.get("source_call_id")]
         if not actions:  # of an agent that acts by other means than tool calls
-            actions.append(shell_action("".join(_FENCED.findall(text)[-1:])))
+            actions.append(Action(bash_call("".join(_FENCED.findall(text)[-1:]))))
         # One result for several calls, as from a terminal, follows the last of them.
         unanswered = [each for each in actions if each.output is None]
         in_order = unanswered if len(results) == len(actions) else []

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from handrail.analysis.transcript import (
+    Action,
     Transcript,
     Turn,
     amount,
@@ -12,10 +13,9 @@ from handrail.analysis.transcript import (
     count,
     integer,
     issue_in,
-    shell_action,
     text_of,
 )
-from handrail.messages import Message, Reply, Tool, Usage
+from handrail.messages import Message, Reply, Tool, Usage, bash_call
 
 _BLOCK = re.compile(r"```(?:mswea_bash_command|bash)\s*\n(.*?)\n```", re.DOTALL)
 _STATUS = re.compile(r'<returncode>(-?\d{1,9})<|"returncode": (-?\d{1,9})')
@@ -56,7 +56,7 @@ def read_mini(data: dict[str, Any]) -> Transcript:
             entries.append(message)
         history.append(message)
     turns = [entry for entry in entries if isinstance(entry, Turn)]
-    usages = [vars(each.reply.usage).values() for each in turns if each.reply.usage]
+    usages = [each.reply.usage for each in turns if each.reply.usage]
     task = next((message.text for message in history if message.role == "user"), "")
     stop_reason = text_of(info.get("exit_status")) or None
     submission = text_of(info.get("submission"))
@@ -74,7 +74,7 @@ def read_mini(data: dict[str, Any]) -> Transcript:
         stop_reason=stop_reason,
         patch=submission if is_patch else "" if in_batch else None,
         cost=amount((info.get("model_stats") or {}).get("instance_cost")) or None,  # 0 if unpriced
-        usage=Usage(*map(sum, zip(*usages, strict=True))) if usages else None,
+        usage=sum(usages, Usage()) if usages else None,
         recorded_prompts=lambda: (history[:start] for start in starts),
         exact=True,
     )
@@ -100,12 +100,12 @@ def _message(item: dict[str, Any]) -> Message:
 def _turn(message: Message, item: dict[str, Any], extra: dict[str, Any]) -> Turn:
     if "actions" in extra:
         actions = [
-            shell_action(text_of(each["command"]), text_of(each.get("tool_call_id")))
+            Action(bash_call(text_of(each["command"]), text_of(each.get("tool_call_id"))))
             for each in extra["actions"]
         ]
     else:
         blocks = _BLOCK.findall(message.text)
-        actions = [shell_action(blocks[0].strip())] if len(blocks) == 1 else []
+        actions = [Action(bash_call(blocks[0].strip()))] if len(blocks) == 1 else []
     response = extra["response"] if isinstance(extra.get("response"), dict) else item
     said = (response.get("choices") or [{}])[0].get("message") or {}
     usage = response.get("usage") or {}
@@ -117,12 +117,8 @@ def _turn(message: Message, item: dict[str, Any], extra: dict[str, Any]) -> Turn
         cost=amount(extra.get("cost", usage.get("cost"))),
     )
     thought = _BLOCK.sub("", message.text) if actions and not message.calls else message.text
-    return Turn(
-        reply,
-        thought.removeprefix("THOUGHT:").strip(),
-        actions,
-        time=amount(extra.get("timestamp")),
-    )
+    thought = thought.removeprefix("THOUGHT:").strip()
+    return Turn(reply, thought, actions, time=amount(extra.get("timestamp")))
 
 
 def _usage(usage: dict[str, Any]) -> Usage | None:

@@ -1,22 +1,21 @@
 """Reads a SWE-agent .traj file, of version 0.x or 1.x."""
 
-import json
 import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from handrail.analysis.transcript import (
+    Action,
     Transcript,
     Turn,
     amount,
     chat_message,
     count,
     issue_in,
-    shell_action,
     text_of,
 )
-from handrail.messages import Message, Reply, Usage
+from handrail.messages import Message, Reply, Usage, bash_call, parse_arguments
 
 
 def read_swe_agent(data: dict[str, Any]) -> Transcript:
@@ -34,7 +33,7 @@ def read_swe_agent(data: dict[str, Any]) -> Transcript:
     open_file = None
     for index, step in enumerate(steps):
         calls = messages[replies[index]].calls if index < len(replies) else ()
-        action = shell_action(text_of(step["action"]).strip(), calls[0].id if calls else "")
+        action = Action(bash_call(text_of(step["action"]).strip(), calls[0].id if calls else ""))
         action.output = text_of(step.get("observation"))
         # 0.x stores the state before an action, as a string; 1.x the one after it.
         stored = text_of(_object(step.get("state")).get("open_file"))
@@ -47,6 +46,7 @@ def read_swe_agent(data: dict[str, Any]) -> Transcript:
     config = _object(data.get("replay_config"))
     sent = count(stats.get("tokens_sent"))
     stop_reason = text_of(info.get("exit_status")) or None
+    has_prompts = len(replies) >= len(steps)
     return Transcript(
         agent="swe-agent",
         version=text_of(info.get("swe_agent_version")),
@@ -58,10 +58,8 @@ def read_swe_agent(data: dict[str, Any]) -> Transcript:
         patch=_patch(text_of(info.get("submission"))) if stop_reason else None,
         cost=amount(stats.get("instance_cost")) or None,  # it writes 0 for a model with no price
         usage=Usage(input=sent, output=count(stats.get("tokens_received"))) if sent else None,
-        recorded_prompts=(
-            partial(_prompts, steps, messages, replies) if len(replies) >= len(steps) else None
-        ),
-        exact=len(replies) >= len(steps) and all(step.get("query") for step in steps),
+        recorded_prompts=partial(_prompts, steps, messages, replies) if has_prompts else None,
+        exact=has_prompts and all(step.get("query") for step in steps),
     )
 
 
@@ -71,11 +69,8 @@ def is_stop_marker(command: str) -> bool:
 
 
 def _object(value: Any) -> dict[str, Any]:
-    if isinstance(value, str):
-        try:
-            value = json.loads(value)
-        except ValueError:  # 0.x builds it by concatenation, so a quote in a path breaks it
-            return {}
+    if isinstance(value, str):  # 0.x builds it by concatenation, so a quote in a path breaks it
+        value = parse_arguments(value)
     return value if isinstance(value, dict) else {}
 
 
