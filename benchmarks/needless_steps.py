@@ -18,9 +18,9 @@ from pathlib import Path
 from benchmarks.edit_corpus import print_table, share, wheel
 from benchmarks.recorded import Run, Step, read_runs
 from handrail import diffs
-from handrail.aci.scratch import scratch_files
+from handrail.aci.commands.submit import scratch_files
 from handrail.agent.overview import Place, definitions, frames, overview
-from handrail.analysis.shell import invocations
+from handrail.analysis.operations import invocations
 from handrail.checks.snapshot import FolderSnapshot
 from handrail.repository.folder import Folder
 from handrail.repository.test_paths import is_test

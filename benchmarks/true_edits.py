@@ -34,8 +34,7 @@ from benchmarks.edit_corpus import (
 )
 from handrail.config.settings import load_settings
 from handrail.editing.decision import decide_range
-from handrail.editing.document import Document
-from handrail.editing.edit import LineEdit
+from handrail.editing.document import Document, LineEdit
 
 PYTHON = [
     ("django", "4.1", "4.2"),

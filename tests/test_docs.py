@@ -12,7 +12,7 @@ import pytest
 from cogapp import Cog
 
 from handrail import cli
-from handrail.evaluation.variants import expand, load_variant
+from handrail.evaluation.planning import expand, load_variant
 from tests.scripting import FIX, bash
 from tests.servers import ScriptedServer
 from tests.support import git, write

@@ -14,7 +14,7 @@ from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext
 from pydantic import Field
 
-from handrail.analysis.atif import to_atif
+from handrail.analysis.export import to_atif
 from handrail.errors import InputError
 from handrail.runs.folder import RunFolder
 from handrail.secrets.values import is_secret_name

@@ -1,6 +1,7 @@
 """A conversation with a model, in no provider's format."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Any, Literal
@@ -120,3 +121,12 @@ def describe(call: ToolCall) -> str:
         return str(arguments["command"])
     parts = (f"\n{k}:\n{v}" if "\n" in str(v) else f" {k}={v!r}" for k, v in arguments.items())
     return call.name + "".join(sorted(parts, key=lambda part: part[0] == "\n"))
+
+
+def contained(tag: str, text: str) -> str:
+    """The text, made unable to close the tag that holds it."""
+    return re.sub(rf"(?i)<(\s*/\s*{tag}\s*>)", r"&lt;\1", text)
+
+
+def tagged(tag: str, text: str) -> str:
+    return f"<{tag}>\n{contained(tag, text)}\n</{tag}>"

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from handrail.aci.blocks import to_bash
+from handrail.aci.bash_tool import blocks_as_heredocs
 from handrail.aci.results import CommandError
 from handrail.bash.quoting import substitute
 
@@ -57,7 +57,7 @@ def bash(script):
 @pytest.mark.parametrize("script", VALID_BASH)
 def test_valid_bash_is_left_alone(script):
     bash(f"edit() {{ cat; }}\n{script}")
-    assert to_bash(script, NAMES) == script
+    assert blocks_as_heredocs(script, NAMES) == script
 
 
 def test_every_text_reaches_its_command_whatever_surrounds_it():
@@ -69,7 +69,7 @@ def test_every_text_reaches_its_command_whatever_surrounds_it():
             block = f"{chance.choice(HEADERS)}\nBEGIN{expected[-1]}END\nend_of_edit"
             lines = [*chance.choices(VALID_BASH, k=2), block]
             parts.append(chance.choice(WRAPPERS).format("\n".join(lines)))
-        script = to_bash("\n".join(parts), NAMES)
+        script = blocks_as_heredocs("\n".join(parts), NAMES)
         output = bash(f"edit() {{ cat; }}; insert() {{ cat; }}\n{script}")
         assert re.findall(r"(?s)BEGIN(.*?)END", output) == expected, script
 
@@ -87,7 +87,7 @@ def test_every_text_reaches_its_command_whatever_surrounds_it():
 )
 def test_text_that_would_run_as_commands_is_refused(action):
     with pytest.raises(CommandError, match="Nothing was run"):
-        to_bash(action, NAMES)
+        blocks_as_heredocs(action, NAMES)
 
 
 @pytest.mark.parametrize(

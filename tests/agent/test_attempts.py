@@ -8,7 +8,7 @@ import handrail
 from handrail.agent.attempts import furthest
 from handrail.analysis.readers.formats import read_transcript
 from handrail.cli import main
-from handrail.runs.catalogue import overview
+from handrail.runs.catalogue import Overview
 from tests.scripting import CHECK, FIX, bash, dotted, launch, model_settings, patch_at, sent
 from tests.servers import ScriptedServer
 from tests.support import eventually
@@ -59,7 +59,7 @@ def test_a_killed_run_shows_its_latest_attempt_and_resumes_it(project, tmp_path)
         with launch(server, project, run, *flags) as process:
             assert eventually(lambda: len(server.requests) == 4, 120)
             process.kill()
-        assert overview(run).outcome == "killed" and b"a + b" in patch_at(run)
+        assert Overview(run).outcome == "killed" and b"a + b" in patch_at(run)
         result = handrail.resume(run)
     assert (result.stop_reason, result.attempts, result.steps) == ("submitted", 2, 4)
     assert "first try" not in sent(server)

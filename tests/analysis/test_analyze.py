@@ -4,7 +4,7 @@ import pexpect
 import platformdirs
 import pytest
 
-from handrail.analysis.shell import invocations
+from handrail.analysis.operations import invocations
 from handrail.cli import main
 from handrail.messages import Usage
 from tests.analysis.samples import (
@@ -167,8 +167,8 @@ def test_escapes_do_nothing_in_a_terminal(tmp_path):
         (["analyze", "gold.json"], "is not a run of"),
         (["analyze", "one", "--results", "gold.json"], "holds no verdicts"),
         (["analyze", "one", "--dataset", "none.json"], "cannot read none.json"),
-        (["analyze", "one", "--max-steps", "0"], "at least 1"),
-        (["analyze", "one", "--max-cost", "nan"], "positive number"),
+        (["analyze", "one", "--max-steps", "0"], "whole number from 1"),
+        (["analyze", "one", "--max-cost", "nan"], "amount above 0"),
         (["analyze", "one", "--judge", "anthropic/x"], "ANTHROPIC_API_KEY"),
         (["view", "one", "--port", "70000"], "--port"),
         (["view", "one", "--html", "empty"], "is a folder"),

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from handrail.analysis.atif import to_atif
+from handrail.analysis.export import to_atif
 from handrail.analysis.readers.formats import read_transcript
 from handrail.cli import main
 from tests.analysis.samples import (

@@ -256,11 +256,12 @@ def places(value):
 
 
 def test_any_value_anywhere_is_read_or_named(tmp_path):
-    from handrail.analysis import atif, sft, statistics
+    from handrail.analysis import statistics
+    from handrail.analysis.export import atif_document, sft_examples, to_atif
     from handrail.viewer import content
 
     originals = [ATIF, *map(mini, MINI_STEPS), json.loads(swe_agent(tmp_path / "a").read_text())]
-    originals.append(atif.to_atif(tmp_path / "a"))
+    originals.append(to_atif(tmp_path / "a"))
     chance, outcomes = random.Random(7), set()
     for _ in range(600):
         data = json.loads(json.dumps(chance.choice(originals)))
@@ -275,7 +276,7 @@ def test_any_value_anywhere_is_read_or_named(tmp_path):
             read = library.transcript(run)
             made = [statistics.analyse([run]), content.index(library)]
             made += [content.timeline(read, tmp_path / "x.traj", None)]
-            made += [content.prompts(read), atif.atif_document(read), list(sft.examples(read, ""))]
+            made += [content.prompts(read), atif_document(read), list(sft_examples(read, ""))]
             json.dumps(made, allow_nan=False)
     assert outcomes == {0, 1}
 

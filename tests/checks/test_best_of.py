@@ -8,7 +8,7 @@ import time
 import pytest
 
 import handrail
-from handrail.agent.selection import read_review
+from handrail.agent.best_of import read_review
 from tests.checks.projects import FILES, FIX_A, FIX_B, TEST_A, TEST_B
 from tests.evaluation.support import DOLLAR, PRICED, lines, own_tasks, run_eval
 from tests.scripting import FIX, bash, cli, events_of, fix_with, launch, model_settings

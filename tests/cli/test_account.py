@@ -46,7 +46,7 @@ def test_the_model_can_ask_only_when_it_was_invited(home):
 
 def test_with_no_terminal_a_question_stops_the_run_until_it_is_answered(home, capsys, monkeypatch):
     monkeypatch.setattr("handrail.cli.terminal.has_terminal", lambda: False)
-    monkeypatch.setattr("handrail.cli.closing.has_terminal", lambda: False)
+    monkeypatch.setattr("handrail.cli.outcome.has_terminal", lambda: False)
     fix(FIX_ADD, 'ask "Round up or down?"', flags=["-i"], status=1)
     assert (result()["stop_reason"], result()["detail"]) == ("needs_input", "Round up or down?")
     assert "  | Round up or down?" in (out := capsys.readouterr().out) and "--hint ANSWER" in out

@@ -2,8 +2,7 @@
 
 from handrail.config.settings import load_settings
 from handrail.editing.decision import decide_file, decide_range
-from handrail.editing.document import Document, split_lines
-from handrail.editing.edit import LineEdit
+from handrail.editing.document import Document, LineEdit, split_lines
 
 CART = '''\
 import math

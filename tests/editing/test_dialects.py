@@ -1,7 +1,6 @@
 import pytest
 
-from handrail.editing.document import Document
-from handrail.editing.edit import EditError
+from handrail.editing.document import Document, EditError
 from handrail.editing.patch import parse_patch
 from handrail.editing.replace import replace_text
 from tests.editing.samples import CART, document

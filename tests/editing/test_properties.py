@@ -3,8 +3,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from handrail.editing.decision import decide_range
-from handrail.editing.document import Document
-from handrail.editing.edit import LineEdit
+from handrail.editing.document import Document, LineEdit
 from handrail.editing.patch import parse_patch
 from handrail.editing.replace import replace_text
 from tests.editing import samples

@@ -10,8 +10,7 @@ import pytest
 
 from handrail import InputError
 from handrail.evaluation import load_tasks
-from handrail.evaluation.datasets import select
-from handrail.evaluation.predictions import read_predictions
+from handrail.evaluation.datasets import read_predictions, select
 from tests.evaluation.support import HUMANEVALFIX, need_module, own_tasks, write_lines
 from tests.scripting import cli
 from tests.support import git, shared, write

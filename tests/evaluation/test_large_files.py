@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from handrail import InputError
-from handrail.evaluation import load_tasks, predictions, records
+from handrail.evaluation import datasets, load_tasks, records
 from tests.evaluation.support import GOLD, own_tasks, read_report, write_lines
 from tests.scripting import HANDRAIL
 
@@ -53,7 +53,7 @@ def test_predictions_need_not_fit_in_memory(tmp_path):
 
 
 def test_too_many_bytes_of_patches_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(predictions, "_MOST_BYTES", 10)
+    monkeypatch.setattr(datasets, "_MOST_PREDICTION_BYTES", 10)
     guesses = write_lines(tmp_path / "p.jsonl", [{"instance_id": "a", "model_patch": GOLD}])
     with pytest.raises(InputError, match="grade them in parts"):
-        predictions.read_predictions(str(guesses), load_tasks(own_tasks(tmp_path, "a")))
+        datasets.read_predictions(str(guesses), load_tasks(own_tasks(tmp_path, "a")))

@@ -6,7 +6,8 @@ import pytest
 
 from handrail.aci.catalogue import BUILT_IN
 from handrail.config.settings import load_settings, preset_names
-from handrail.evaluation import published, variants
+from handrail.evaluation.comparison import PUBLISHED_RATES
+from handrail.evaluation.planning import expand, load_variant
 from handrail.evaluation.series import SeriesConfig, differences
 from tests.evaluation.support import GOLD, need_module
 from tests.scripting import PROJECT, bash, fenced, fix_with
@@ -154,11 +155,9 @@ def test_iterative_search_moves_among_its_results(workspace):
 
 def test_each_feature_of_default_is_one_setting_away():
     def config(name):
-        return SeriesConfig(
-            name, "", "", variants.load_variant(name, {}).model_dump(mode="json"), {}
-        )
+        return SeriesConfig(name, "", "", load_variant(name, {}).model_dump(mode="json"), {})
 
-    default, *others = variants.expand(["features"])
+    default, *others = expand(["features"])
     assert {"default-no-mend", "default-no-undo", "default-no-masking"} < set(others)
     base = config(default)
     changes = [differences(base, config(name)) for name in others]
@@ -167,10 +166,8 @@ def test_each_feature_of_default_is_one_setting_away():
 
 
 def test_every_published_system_is_a_preset():
-    assert {name for rates in published.RATES.values() for name in rates} <= set(preset_names())
-    assert set(variants.expand(["ablations"])) == {
-        p for p in published.RATES["lite"] if "paper" in p
-    }
+    assert {name for rates in PUBLISHED_RATES.values() for name in rates} <= set(preset_names())
+    assert set(expand(["ablations"])) == {p for p in PUBLISHED_RATES["lite"] if "paper" in p}
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from handrail.cli import main
 from handrail.config.settings import load_settings
 from handrail.evaluation import grade, load_tasks
 from handrail.evaluation.task import prepare
-from handrail.evaluation.tasks import swe_scripts, swe_verdicts
+from handrail.evaluation.tasks.swe_bench import Expected, judge_log, script_for_old_record
 from tests.evaluation.support import (
     GOLD,
     WRONG,
@@ -191,7 +191,7 @@ def test_what_cannot_be_run_or_graded_is_refused_at_once(tmp_path, record):
 def test_every_published_old_record_has_a_script():
     need_module("pyarrow")
     tasks = load_tasks(shared("data/swebench/verified.parquet"))
-    scripts = {t.id: swe_scripts.for_old_record(t.repo, t.version, t.test_patch) for t in tasks}
+    scripts = {t.id: script_for_old_record(t.repo, t.version, t.test_patch) for t in tasks}
     assert "--parallel 1 auth_tests.test_validators\n" in scripts["django__django-11099"]
     assert (
         "pytest -rA astropy/modeling/tests/test_separable.py\n" in scripts["astropy__astropy-12907"]
@@ -243,19 +243,15 @@ def test_a_recipe_from_a_release_checks_its_hash(tmp_path, record, monkeypatch):
     ],
 )
 def test_a_recipes_runner_may_name_tests_otherwise(parser, name, log, resolved):
-    expected = swe_verdicts.Expected(
-        "a", "", "", f"parse_log_{parser}", "pass_and_fail", (name,), (), True
-    )
+    expected = Expected("a", "", "", f"parse_log_{parser}", "pass_and_fail", (name,), (), True)
     marked = f">>>>> Start Test Output\n{log}\n>>>>> End Test Output\n"
-    assert swe_verdicts.judge(expected, marked).resolved == resolved
+    assert judge_log(expected, marked).resolved == resolved
 
 
 def test_a_broken_environment_is_not_the_patchs_failure():
-    expected = swe_verdicts.Expected(
-        "a", "", "", "parse_log_pytest", "pass_and_fail", ("t",), (), False
-    )
+    expected = Expected("a", "", "", "parse_log_pytest", "pass_and_fail", ("t",), (), False)
     with pytest.raises(SandboxError, match="network unreachable"):
-        swe_verdicts.judge(expected, "Temporary failure in name resolution")
+        judge_log(expected, "Temporary failure in name resolution")
 
 
 @pytest.mark.exhaustive

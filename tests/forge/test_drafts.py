@@ -11,8 +11,7 @@ import handrail
 from handrail.checks.evidence import LISTS, Detail, Evidence
 from handrail.cli import main
 from handrail.forge.address import parse_address
-from handrail.forge.description import account
-from handrail.forge.inert import within_limit
+from handrail.forge.description import account, within_limit
 from handrail.forge.services import connect
 from handrail.secrets.redaction import Redactor
 from tests.forge.server import TOKEN

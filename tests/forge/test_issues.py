@@ -5,9 +5,8 @@ import pytest
 import handrail
 from handrail.errors import ProviderError
 from handrail.forge.address import parse_address
-from handrail.forge.hidden import without_hidden
 from handrail.forge.issues import fetch_issue
-from handrail.forge.services import connect
+from handrail.forge.services import connect, without_hidden
 from tests.forge.server import EARLY, TOKEN
 from tests.scripting import FIX, events_of, write_script
 

@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handrail.messages import Tool, ToolCall
-from handrail.models.garbled import mend
-from handrail.models.text_calls import split_calls
+from handrail.models.garbled import mend, split_calls
 from tests.models.conversation import BASH, converse, history
 from tests.servers import Say
 

@@ -4,7 +4,7 @@ import pytest
 
 import handrail
 from handrail.cli import main
-from handrail.runs.catalogue import overview
+from handrail.runs.catalogue import Overview
 from tests.scripting import cli
 from tests.support import git, make_repo, snapshot, write
 
@@ -61,7 +61,7 @@ def test_a_named_run_is_undone_and_then_counts_as_not_applied(home, play):
     assert undo(first.run) == 0 and undo(first.run) == 2
     assert (home / "a.txt").read_text() == TEXT.replace("line 9", "second")
     write(home, {"a.txt": TEXT.replace("line 9", "second").replace("line 3", "beside it")})
-    assert [overview(each.run).patch for each in (first, second)] == ["not applied", "applied"]
+    assert [Overview(each.run).patch for each in (first, second)] == ["not applied", "applied"]
 
 
 def test_another_projects_write_is_left_alone(home, tmp_path, play):
@@ -103,7 +103,7 @@ def test_a_commit_is_taken_back_with_its_files(home, play, is_applied_first):
     before = state()
     assert main(["apply", "--commit"]) == 0 and state() != before
     assert undo() == 0 and state() == before
-    assert (overview(result.run).patch == "applied") == is_applied_first
+    assert (Overview(result.run).patch == "applied") == is_applied_first
 
 
 def test_a_commit_that_was_pushed_stays(home, play, capsys):

@@ -1,11 +1,14 @@
-"""The `bash` tool: its schema, and the reading of its arguments."""
+"""The `bash` tool: its schema, its arguments, and the script that they stand for."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from handrail.aci.parameters import Parameter
+from handrail.aci.command import Parameter
 from handrail.aci.results import CommandError
+from handrail.bash.commands import simple_commands
+from handrail.bash.texts import BLOCK_END, Passage, passages
 from handrail.messages import Tool
 
 _PARAMETERS = (
@@ -26,6 +29,16 @@ BARE = Tool(
 DESCRIBED = replace(
     BARE, parameters={**BARE.parameters, "properties": {p.name: p.schema for p in _PARAMETERS}}
 )
+
+_UNENDED = f"Nothing was run: end the text with a line that holds only {BLOCK_END}."
+_STRAY_END = (
+    f"Nothing was run: there is an extra {BLOCK_END} line, so it is unclear where the text begins "
+    "or ends. To write that line into a file, use a here-document: edit 1:2 <<'EOF'"
+)
+
+_TAKE_PROSE = ("submit", "ask")
+_QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"', re.DOTALL)
+_MEANT = re.compile(r'"\$(\(|\w+"|\{\w+\}")')  # such as "$(cat notes.txt)"
 
 
 @dataclass(frozen=True)
@@ -52,3 +65,55 @@ def read_call(arguments: Mapping[str, Any], most_seconds: float) -> BashCall:
     if "\0" in call.command + call.workdir:
         raise CommandError("Nothing was run: a command cannot hold a NUL character.")
     return call
+
+
+def blocks_as_heredocs(action: str, names: Collection[str]) -> str:
+    """Rewrite each `edit 1:2 … end_of_edit` for bash. `names` are the commands with blocks."""
+    if not names or not any(word in action for word in (*names, BLOCK_END)):
+        return action
+    if action.strip() in names:  # with no arguments and no text, the command prints its usage
+        return action
+    lines: list[str] = []
+    after_heredoc = False
+    for passage in passages(action, names):
+        # After a stray end marker, the lines above were meant as text and must not run. A marker
+        # that only repeats a here-document's end is harmless.
+        if passage.is_stray_end and not after_heredoc:
+            raise CommandError(_STRAY_END)
+        lines += _with_heredocs(passage)
+        after_heredoc = bool(passage.texts) and passage.texts[-1].delimiter != BLOCK_END
+    return "\n".join(lines)
+
+
+def _with_heredocs(passage: Passage) -> list[str]:
+    code = passage.code
+    lines: list[str] = []
+    for text in passage.texts:
+        if text.is_block and text.end is None:
+            raise CommandError(_UNENDED)
+        lines += text.lines
+        if text.end is not None:
+            lines.append(BLOCK_END if text.is_block else text.end)
+    for text in reversed(passage.texts):
+        if text.is_block:
+            code = f"{code[: text.index]} <<'{BLOCK_END}'{code[text.index :].rstrip()}"
+    return [code, *lines]
+
+
+def with_prose_literal(script: str) -> str:
+    """In `submit "Fix `tag`, for $5"`, keep bash from expanding the backticks and the dollar."""
+    for call in reversed(list(re.finditer(rf'\b({"|".join(_TAKE_PROSE)}) +(?=")', script))):
+        quoted = _QUOTED.match(script, call.end())
+        if not quoted or not re.search("[`$]", quoted[1]):
+            continue
+        if not _MEANT.match(quoted[0]) and _is_command(script[: call.end()]):
+            text = re.sub(r"\\.|([`$])", lambda m: f"\\{m[1]}" if m[1] else m[0], quoted[1])
+            script = f'{script[: call.end()]}"{text}"{script[quoted.end() :]}'
+    return script
+
+
+def _is_command(before: str) -> bool:
+    """Whether the text ends with the name of a command, and not in a string or a file's text."""
+    commands = simple_commands(f"{before}HANDRAIL_WORDS")
+    words = [word.source for word in commands[-1].words] if commands else []
+    return words[1:] == ["HANDRAIL_WORDS"] and words[0] in _TAKE_PROSE

@@ -1,14 +1,14 @@
-"""The built-in commands, by name."""
+"""The built-in commands, and which dialect of editing a model is shown. All work in the shell."""
 
 import difflib
+from collections.abc import Mapping
+from dataclasses import replace
 
 from handrail.aci.command import Command
 from handrail.aci.commands import (
     apply_patch,
-    ask,
     before,
     file_viewer,
-    iterative_search,
     line_editor,
     search,
     submit,
@@ -18,6 +18,7 @@ from handrail.aci.commands import (
 )
 from handrail.config.interface import InterfaceSettings
 from handrail.errors import InputError
+from handrail.messages import Tool
 
 BUILT_IN = {
     command.name: command
@@ -28,7 +29,7 @@ BUILT_IN = {
         file_viewer.open_file,
         file_viewer.scroll_down,
         file_viewer.scroll_up,
-        *iterative_search.MOVES.values(),
+        *search.MOVES.values(),
         line_editor.create,
         line_editor.edit,
         line_editor.insert,
@@ -45,6 +46,18 @@ BUILT_IN = {
     )
 }
 
+# The first command of each is its native tool.
+_DIALECTS = {
+    "lines": ("edit", "insert", "create"),
+    "str_replace": ("str_replace_based_edit_tool", "str_replace_editor"),
+    "apply_patch": ("apply_patch",),
+}
+_OF_FAMILY = {"anthropic": "str_replace", "openai": "apply_patch"}
+_EDIT_TOOL = (
+    'Replace `lines`, given as "START:END", of the open file or of `path` with `text`, indented '
+    "exactly as it should be."
+)
+
 
 def choose(settings: InterfaceSettings, can_ask: bool = False) -> dict[str, Command]:
     for name in settings.commands:
@@ -57,10 +70,42 @@ def choose(settings: InterfaceSettings, can_ask: bool = False) -> dict[str, Comm
     if settings.open_symbols:
         known["open"] = symbols.open_by_symbol
     if "next" in settings.commands:
-        known |= iterative_search.SEARCHES
+        known |= search.ITERATIVE
     if settings.summary:
         known["submit"] = submit.submit_with_summary
     chosen = {name: known[name] for name in settings.commands}
     if can_ask:
-        chosen["ask"] = ask.ask
+        chosen["ask"] = submit.ask
     return chosen
+
+
+def _dialect(settings: InterfaceSettings, family: str) -> str:
+    wanted = _OF_FAMILY.get(family, "lines") if settings.dialect == "auto" else settings.dialect
+    offered = [d for d in (wanted, *_DIALECTS) if _DIALECTS[d][0] in settings.commands]
+    return offered[0] if offered else "lines"
+
+
+def for_prompt(
+    commands: Mapping[str, Command], settings: InterfaceSettings, family: str, native: bool
+) -> list[Command]:
+    """The commands to list in the prompt, without those that a native tool already describes."""
+    dialect = _dialect(settings, family)
+    hidden = {name for other, names in _DIALECTS.items() if other != dialect for name in names}
+    if dialect != "lines" and native and settings.editor_tool:
+        hidden.update(_DIALECTS[dialect])
+    hidden.add("str_replace_based_edit_tool")  # in the shell it goes by its shorter name
+    return [command for name, command in commands.items() if name not in hidden]
+
+
+def editor_tools(
+    commands: Mapping[str, Command], settings: InterfaceSettings, family: str
+) -> list[Tool]:
+    dialect = _dialect(settings, family)
+    command = commands.get(_DIALECTS[dialect][0])
+    if not command or not settings.editor_tool:
+        return []
+    if dialect == "lines":
+        return [replace(command.tool, description=_EDIT_TOOL)]
+    if dialect == "apply_patch":
+        return [replace(command.tool, builtin="apply_patch")]
+    return [replace(command.tool, builtin="text_editor")]

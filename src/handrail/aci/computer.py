@@ -10,21 +10,19 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from handrail.aci import bash_tool, blocks, catalogue, dialects, effects
-from handrail.aci.bounding import bounded
+from handrail.aci import bash_tool, catalogue, effects
+from handrail.aci.bash_tool import with_prose_literal
 from handrail.aci.command import Command
-from handrail.aci.context import Context
+from handrail.aci.context import Context, Memory
+from handrail.aci.feedback import Feedback, OutsideEdits, ShellEdits
 from handrail.aci.likely_tests import LikelyTests
-from handrail.aci.memory import Memory
-from handrail.aci.outside_edits import OutsideEdits
+from handrail.aci.long_output import bounded
 from handrail.aci.own_commands import own_commands
-from handrail.aci.prose import kept_literal
 from handrail.aci.results import CommandError, CommandResult, EditRejected
-from handrail.aci.shell_edits import Feedback, ShellEdits
 from handrail.checks.checker import Checker
 from handrail.config.interface import InterfaceSettings
 from handrail.config.settings import Settings
-from handrail.editing.edit import EditError
+from handrail.editing.document import EditError
 from handrail.editing.lint import CheckerFailed
 from handrail.facts import EditOutcome, EditReport, Facts
 from handrail.messages import Tool, parse_arguments
@@ -56,7 +54,7 @@ class Observation:
 def every_tool(
     settings: InterfaceSettings, commands: dict[str, Command], caveats: Iterable[str] = ()
 ) -> list[Tool]:
-    listed = dialects.listed(commands, settings, "other", native=False)
+    listed = catalogue.for_prompt(commands, settings, "other", native=False)
     bash = bash_tool.DESCRIBED
     bash = replace(bash, description=" ".join([bash.description, *caveats]))
     return [bash, *(command.tool for command in listed)]
@@ -107,7 +105,7 @@ class Computer:
 
     def help(self, family: str = "other") -> str:
         """The commands, as the prompt lists them for a model of this family."""
-        listed = dialects.listed(self.commands, self.settings, family, self._native_tools)
+        listed = catalogue.for_prompt(self.commands, self.settings, family, self._native_tools)
         return "\n".join(f"{command.usage}\n    {command.help}" for command in listed)
 
     def help_with_caveats(self) -> str:
@@ -116,7 +114,7 @@ class Computer:
 
     def tools(self, family: str = "other") -> list[Tool]:
         """The native tools to offer a model of this family."""
-        editors = dialects.editor_tools(self.commands, self.settings, family)
+        editors = catalogue.editor_tools(self.commands, self.settings, family)
         return [bash_tool.DESCRIBED if editors else bash_tool.BARE, *editors]
 
     def every_tool(self) -> list[Tool]:
@@ -191,8 +189,10 @@ class Computer:
 
     def _run_bash(self, action: _Action, call: bash_tool.BashCall) -> Execution:
         context = action.context
-        script = blocks.to_bash(_encodable(call.command), self.commands.keys() & _TAKE_BLOCKS)
-        script = kept_literal(script) if self.settings.summary else script
+        script = bash_tool.blocks_as_heredocs(
+            _encodable(call.command), self.commands.keys() & _TAKE_BLOCKS
+        )
+        script = with_prose_literal(script) if self.settings.summary else script
         may_write = not effects.only_reads(script, self._built_in)
         is_watched = may_write and (self.settings.check_shell_edits or self.settings.edit_feedback)
         with self._in_directory(_encodable(call.workdir)):

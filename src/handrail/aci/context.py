@@ -1,22 +1,104 @@
-"""What a command can see and change."""
+"""What a command can see and change, and what the commands remember between calls."""
 
 import posixpath
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher, get_close_matches
 
-from handrail.aci.memory import Memory
 from handrail.aci.results import CommandError
-from handrail.aci.similar_paths import nearest_paths
 from handrail.checks.checker import Checker
 from handrail.config.interface import InterfaceSettings
 from handrail.editing.document import Document
-from handrail.editing.encoding import marked_encoding
-from handrail.sandbox.files import Files, MissingFile
+from handrail.editing.guards import marked_encoding
+from handrail.sandbox.files import FileError, Files, MissingFile
 from handrail.site.site import Site
 
+_MOST_VIEWS = 40
+_MOST_UNDONE = 100
+
 _MOST_CAPTURED = 2_000_000
+
+_MOST_SUGGESTED = 3
+
+
+@dataclass(frozen=True)
+class Write:
+    """One file's part in an edit. None stands for no file."""
+
+    path: str
+    before: Document | None
+    after: Document | None
+    mode: int | None = None  # of a file that is moved or deleted
+
+
+@dataclass(frozen=True)
+class _View:
+    path: str
+    document: Document
+    lines: Container[int]
+
+
+@dataclass
+class Viewer:
+    """Where the file viewer stands."""
+
+    open_file: str | None = None
+    first_line: int = 1
+    lines_shown: int | None = None
+    results: list[tuple[str, int]] = field(default_factory=list)  # of an iterative search
+    result_number: int = 0
+
+
+@dataclass
+class Memory:
+    viewer: Viewer = field(default_factory=Viewer)
+    actions: deque[str] = field(default_factory=lambda: deque(maxlen=500))  # the latest ones
+    # What `submit` has already handed back, and will not again.
+    handed_back: set[str] = field(default_factory=set)
+    new_files_listed: bool = False
+    edits: deque[list[Write]] = field(default_factory=lambda: deque(maxlen=_MOST_UNDONE))
+    forcible: list[Write] = field(default_factory=list)  # the last refused or mended edit
+    # The files that the editor wrote during this action.
+    written: dict[str, Document] = field(default_factory=dict)
+    _seen: deque[_View] = field(default_factory=lambda: deque(maxlen=_MOST_VIEWS))
+    _unread: list[_View] = field(default_factory=list)
+    _known: dict[str, Document] = field(default_factory=dict)
+
+    def showed(self, path: str, document: Document, lines: Container[int]) -> None:
+        if self._known.get(path, document) != document:
+            # The file was changed from outside, and the model is taking a fresh look.
+            self._seen = deque((v for v in self._seen if v.path != path), _MOST_VIEWS)
+        self._known[path] = document
+        self.showed_change(path, document, lines)
+
+    def showed_change(self, path: str, document: Document, lines: Container[int]) -> None:
+        """After a diff, the model still knows the other lines by their old numbers."""
+        self._unread.append(_View(path, document, lines))
+
+    def begin_edit(self) -> None:
+        """Forget the edit that `force` would apply, so that it never applies an older one."""
+        self.forcible = []
+
+    def wrote(self, path: str, document: Document) -> None:
+        self._known[path] = self.written[path] = document
+
+    def delivered(self) -> None:
+        """Record that the model has now read the views shown so far.
+
+        Until this is called, its line numbers refer to the earlier views.
+        """
+        self._seen.extend(self._unread)
+        self._unread.clear()
+        watched = {view.path for view in self._seen}
+        self._known = {path: known for path, known in self._known.items() if path in watched}
+
+    def as_seen(self, path: str, line: int) -> Document | None:
+        """The file as it was when the model last saw a line of this number."""
+        views = (v for v in reversed(self._seen) if v.path == path and line in v.lines)
+        return next((view.document for view in views), None)
 
 
 @dataclass(frozen=True)
@@ -55,7 +137,7 @@ class Context:
         try:
             yield
         except MissingFile as error:
-            nearest = self.settings.suggest_paths and nearest_paths(self.files, self.root, path)
+            nearest = self.settings.suggest_paths and _nearest_paths(self.files, self.root, path)
             if not nearest:
                 raise
             raise MissingFile(f"{error} The nearest: {', '.join(nearest)}") from None
@@ -85,3 +167,22 @@ class Context:
         if not self.memory.viewer.open_file:
             raise CommandError("No file is open. Use `open PATH` first.")
         return self.memory.viewer.open_file
+
+
+def _nearest_paths(files: Files, root: str, missing: str) -> list[str]:
+    """The existing paths that most resemble a missing one."""
+    try:
+        paths = set(files.walk(root))
+    except FileError:
+        return []
+    wanted = posixpath.relpath(missing, root)
+    name = posixpath.basename(missing)
+    folders = paths
+    while folders := {posixpath.dirname(path) for path in folders} - {""}:
+        paths = paths | folders
+    paths.discard(wanted)  # git still lists a file that was deleted
+    names = {posixpath.basename(path) for path in paths}
+    alike = [name] if name in names else get_close_matches(name, names, _MOST_SUGGESTED, 0.75)
+    found = sorted(path for path in paths if posixpath.basename(path) in alike)[:1000]
+    found.sort(key=lambda path: -SequenceMatcher(None, path, wanted).ratio())
+    return [posixpath.join(root, path) for path in found[:_MOST_SUGGESTED]]

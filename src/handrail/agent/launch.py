@@ -10,11 +10,11 @@ from typing import Any
 from handrail import extras
 from handrail.aci import catalogue
 from handrail.aci.command import Command
-from handrail.agent import budget, replay
+from handrail.agent import budget
 from handrail.agent.attempts import UntilVerified
 from handrail.agent.best_of import BestOf
-from handrail.agent.human import Human
 from handrail.agent.issue import MOST_ISSUE_CHARACTERS
+from handrail.agent.players import Human, Replay
 from handrail.agent.run import Run
 from handrail.config.model import REPLAY, ModelSettings
 from handrail.config.settings import Settings, validate
@@ -26,8 +26,9 @@ from handrail.models.base import Model
 from handrail.models.estimates import is_self_hosted
 from handrail.models.providers import connect
 from handrail.repository.locating import existing_folder
-from handrail.runs import events, stored_settings
+from handrail.runs import events
 from handrail.runs.folder import RunFolder
+from handrail.runs.log import settings_from_log, settings_to_log
 from handrail.runs.result import Result
 from handrail.runs.state import RunState
 from handrail.sandbox.kinds import check_available
@@ -235,7 +236,7 @@ def _check_whole(run: RunFolder) -> None:
 
 
 def _changed(state: RunState, overrides: Mapping[str, object]) -> Settings:
-    settings = stored_settings.from_log(_for_model(state.settings, overrides), overrides)
+    settings = settings_from_log(_for_model(state.settings, overrides), overrides)
     if settings.agent.best_of != state.best_of:
         raise InputError("agent.best_of cannot change in the middle of a run")
     if state.chosen and settings.agent.attempts > 1:
@@ -275,7 +276,7 @@ def _take_over(
     episode: Episode, forked_from: str | None, is_follow_up: bool = False, repo: Path | None = None
 ) -> None:
     other_model = episode.settings.model.name != episode.state.settings["model"]["name"]
-    stored = stored_settings.to_log(episode.settings, episode.redact)
+    stored = settings_to_log(episode.settings, episode.redact)
     episode.record(
         events.Resumed(
             settings=stored,
@@ -340,5 +341,5 @@ def choose_model(
     if settings.name == Human.name:
         return Human()
     if settings.name and settings.name.startswith(REPLAY):
-        return replay.Replay(settings.name, state)
+        return Replay(settings.name, state)
     return connect(settings, given)

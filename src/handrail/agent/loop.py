@@ -5,9 +5,8 @@ from dataclasses import replace
 from handrail.aci.computer import Observation
 from handrail.agent import budget, retrieval
 from handrail.agent.evidence import review_evidence
-from handrail.agent.house_rules import NestedRules
 from handrail.agent.masking import Masking
-from handrail.agent.opening import describe_state
+from handrail.agent.opening import NestedRules, describe_state
 from handrail.agent.replies import interpret
 from handrail.agent.verification import review_submission
 from handrail.episode.episode import Episode

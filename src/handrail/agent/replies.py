@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from handrail.bash.texts import BLOCK_COMMANDS, passages
 from handrail.messages import Reply, Tool, bash_call
-from handrail.models.text_calls import split_calls
+from handrail.models.garbled import split_calls
 from handrail.runs.events import Replied
 
 _FENCE = re.compile(r"(`{3,})([\w+-]*)\s*")

@@ -1,16 +1,21 @@
 """Classifies what each action of a run does, in the same terms for every agent."""
 
+import functools
 import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 
 from handrail.analysis.patches import modified, read_patch, same_file
-from handrail.analysis.shell import Invocation, invocations
 from handrail.analysis.transcript import Action, Transcript
-from handrail.analysis.wording import recover_facts
+from handrail.bash.commands import SimpleCommand, simple_commands
+from handrail.bash.texts import BLOCK_COMMANDS, passages
 from handrail.facts import EditOutcome, EditReport, Facts, Window
 from handrail.messages import arguments_of
+
+# Programs that only run the rest of their arguments, and the arguments that are their own.
+_WRAPPER = re.compile(r"timeout|time|env|sudo|nohup|\w+=.*|\d+[smh]?", re.DOTALL)
 
 KINDS = ("reproduce", "search", "view", "edit", "run", "submit", "other")
 # A step that does several things is named after the first of these that it does.
@@ -38,6 +43,49 @@ _SUBMISSION = re.compile(r"COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT|MINI_SWE_AGENT_
 _LONGEST_NAME = 40
 _WRITING_CODE = re.compile(r"\.write(_text|lines)?\(")
 _PATCHED = re.compile(r"(?m)^\*\*\* (?:Update|Add|Delete) File: (.+)")
+
+_WINDOW = re.compile(
+    r"(?m)^\[File: (?P<path>.+?) \((?P<total>\d{1,9}) lines? total.*"
+    r"(?:\n\(.*)?(?P<lines>(?:\n\d{1,9}:.*)*)"
+)
+# How Handrail, SWE-agent and Anthropic's editor say that they refuse an edit.
+_REJECTED = re.compile(
+    r"(?m)^(The edit was NOT applied|Nothing was changed|No replacement was performed"
+    r"|Your proposed edit has introduced new syntax error|Your edit was not applied)"
+)
+_NOT_RUN = re.compile(r"Usage: |/bin/bash: |No file open|Nothing was run|\[Not run|\[The user decl")
+_MENDED = re.compile(r"(?m)^Mended: (.*)")
+_LINE_ASKED_FOR = re.compile(r"(?:edit (?=\d+:)|goto |open \S+ )(\d{1,9})\b")
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A program that an action runs, read well enough to count it."""
+
+    name: str
+    arguments: tuple[str, ...] = ()
+    writes: str | None = None  # the file that its output goes to
+    piped: bool = False  # it reads the output of the one before
+
+
+@functools.lru_cache(maxsize=1024)  # runs repeat their commands
+def invocations(action: str) -> tuple[Invocation, ...]:
+    found: list[Invocation] = []
+    for command in simple_commands(action, BLOCK_COMMANDS):
+        words = tuple(dropwhile(_WRAPPER.fullmatch, (word.value for word in command.words)))
+        if not words:
+            continue
+        if words[0] == "tee" and words[1:] and command.piped and found:
+            found[-1] = replace(found[-1], writes=words[-1])
+        found.append(Invocation(words[0], words[1:], _output_file(command), command.piped))
+    return tuple(found)
+
+
+def _output_file(command: SimpleCommand) -> str | None:
+    for redirect in reversed(command.redirects):
+        if redirect.operator in (">", ">>", "1>", "1>>", "&>", ">|"):
+            return None if redirect.target.startswith("/dev/") else redirect.target
+    return None
 
 
 @dataclass(frozen=True)
@@ -87,7 +135,7 @@ class _Classifier:
         facts = action.facts or Facts()
         if action.facts is None and found:
             editors = [each.command for each in operations if each.outcome]
-            facts = recover_facts(action, text, found[-1], editors, bool(operations[-1].outcome))
+            facts = _recover_facts(action, text, found[-1], editors, bool(operations[-1].outcome))
         operations = self._with_reports(operations, facts.edits)
         if facts.windows:
             self._open_file = facts.windows[-1].path
@@ -184,3 +232,43 @@ def _invocations(action: Action) -> tuple[str, Sequence[Invocation]]:
 def _short(name: str) -> str:
     """A command's name, unless it is too long to be one. A cut word could hold part of a secret."""
     return name if len(name) <= _LONGEST_NAME else "unknown"
+
+
+def _recover_facts(
+    action: Action, script: str, last: Invocation, editors: Sequence[str], ends_with_edit: bool
+) -> Facts:
+    """Reads the facts from an output's wording, for other agents' runs and logs of version 0.1.
+
+    `editors` are the editing commands that the script calls, and `last` is its last command.
+    """
+    windows = [_window(found) for found in _WINDOW.finditer(action.output or "")]
+    if windows and (asked := _LINE_ASKED_FOR.match(" ".join([last.name, *last.arguments]))):
+        blocks = [text for part in passages(script, BLOCK_COMMANDS) for text in part.texts]
+        written = len(blocks[-1].lines) if blocks and ends_with_edit else 0
+        windows[-1] = replace(windows[-1], focus=int(asked[1]), lines_written=written)
+    return Facts(tuple(windows), _edits(action, editors, ends_with_edit) if editors else ())
+
+
+def _window(found: re.Match[str]) -> Window:
+    count = found["lines"].count("\n")
+    first = int(found["lines"].partition(":")[0]) if count else 1
+    return Window(found["path"], first, first + count - 1)
+
+
+def _edits(action: Action, editors: Sequence[str], ends_with_edit: bool) -> tuple[EditReport, ...]:
+    """The edits of one action share its output, so the last ones are taken to be those refused."""
+    output = action.output or ""
+    refusal: EditOutcome = "failed"
+    if refused := len(_REJECTED.findall(output)):
+        refusal = "rejected"
+    elif not output or _NOT_RUN.match(output):
+        refused = len(editors)
+    elif action.exit_code and ends_with_edit:
+        refused = 1
+    mends = iter(_MENDED.findall(output))
+    return tuple(
+        EditReport(name, "applied", mend=next(mends, ""))
+        if number < len(editors) - refused
+        else EditReport(name, refusal)
+        for number, name in enumerate(editors)
+    )

@@ -1,5 +1,6 @@
 """The paper's analyses of a set of runs, as the JSON that the terminal and the page both show."""
 
+import math
 import os
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -8,7 +9,6 @@ from statistics import fmean, median
 from typing import Any, get_args
 
 from handrail.analysis.failures import CATEGORIES
-from handrail.analysis.limits import round_steps, what_if
 from handrail.analysis.operations import KINDS
 from handrail.analysis.summary import Summary
 from handrail.checks.evidence import Conclusion
@@ -16,15 +16,18 @@ from handrail.estimators import pass_at
 
 Json = dict[str, Any]
 Runs = Sequence[Summary]
-VERDICTS = {"resolved": True, "unresolved": False, "ungraded": None}
+_VERDICTS = {"resolved": True, "unresolved": False, "ungraded": None}
 _MOST_TURNS = 100
 _MOST_PATTERNS = 10
 _LONGEST_STREAK = 10
 
+_MOST_POINTS = 40
+_ROUND = (1, 2, 5, 10)
+
 
 def analyse(runs: Runs, steps: Iterable[int] = (), costs: Iterable[float] = ()) -> Json:
     """`steps` and `costs` are limits to try besides the round ones."""
-    by_verdict = {name: [r for r in runs if r.resolved is v] for name, v in VERDICTS.items()}
+    by_verdict = {name: [r for r in runs if r.resolved is v] for name, v in _VERDICTS.items()}
     priced = [run.cost for run in runs if run.cost is not None]
     failures = Counter(run.failure.category for run in runs if run.failure)
     return {
@@ -63,7 +66,7 @@ def analyse(runs: Runs, steps: Iterable[int] = (), costs: Iterable[float] = ()) 
         "failures": {name: failures[name] for name in CATEGORIES if failures[name]},
         "evidence": _evidence(runs),
         "pass_at_k": _pass_at_k(runs),
-        "limits": what_if(runs, steps, costs),
+        "limits": _what_if(runs, steps, costs),
     }
 
 
@@ -101,13 +104,13 @@ def _histogram(
 ) -> list[Json]:
     """A bin holds what is over `above` and at most `up_to`. The outer bins are open."""
     measured = [(value, run) for run in runs if (value := measure(run)) is not None]
-    edges = round_steps([value for value, _ in measured], smallest, most=24)
+    edges = _round_steps([value for value, _ in measured], smallest, most=24)
     counts = Counter((bisect_left(edges, value), run.resolved) for value, run in measured)
     bins = [
-        {"above": low, "up_to": high} | {name: counts[n, v] for name, v in VERDICTS.items()}
+        {"above": low, "up_to": high} | {name: counts[n, v] for name, v in _VERDICTS.items()}
         for n, (low, high) in enumerate(zip([None, *edges], [*edges, None], strict=True))
     ]
-    return bins if edges and any(bins[-1][name] for name in VERDICTS) else bins[:-1]
+    return bins if edges and any(bins[-1][name] for name in _VERDICTS) else bins[:-1]
 
 
 def _actions_by_turn(runs: Runs) -> list[Json]:
@@ -186,3 +189,54 @@ def _pass_at_k(runs: Runs) -> list[Json]:
             | {"tasks": len(scores), "tasks_left_out": len(tasks) - len(scores)}
         )
     return rows
+
+
+def _what_if(
+    runs: Sequence[Summary], steps: Iterable[int] = (), costs: Iterable[float] = ()
+) -> dict[str, Any]:
+    """What the given limits, and round ones, would have kept and saved.
+
+    A run that a limit cuts off counts as lost, though its patch by then might have passed.
+    """
+    priced = [run.cost for run in runs if run.cost]
+    step_limits = {*steps, *map(int, _round_steps([run.steps for run in runs], smallest=1))}
+    cost_limits = {*costs, *_round_steps(priced, smallest=0.0001)}
+    return {
+        "steps": [_limit_steps(runs, limit) for limit in sorted(step_limits)],
+        "cost": [_limit_cost(runs, limit) for limit in sorted(cost_limits)] if priced else [],
+        "cost_saved_is_estimate": any(run.spent_is_estimate for run in runs),
+    }
+
+
+def _round_steps(values: Sequence[float], smallest: float, most: int = _MOST_POINTS) -> list[float]:
+    """Evenly spaced round numbers that reach past 99% of the values."""
+    if not values or not (top := sorted(values)[int(0.99 * len(values))]):
+        return []
+    least = max(smallest, top / most)
+    unit = 10.0 ** math.floor(math.log10(least))
+    gap = next(unit * factor for factor in _ROUND if unit * factor >= least * 0.999999)
+    return [round(gap * n, 6) for n in range(1, math.ceil(round(top / gap, 6)) + 1)]
+
+
+def _limit_steps(runs: Sequence[Summary], limit: int) -> dict[str, Any]:
+    cut = [run for run in runs if run.steps > limit]
+    saved = sum((run.cost or 0) - run.spent[limit - 1] for run in cut if run.spent)
+    return _effect(runs, cut, limit, saved) | {"steps_saved": sum(r.steps - limit for r in cut)}
+
+
+def _limit_cost(runs: Sequence[Summary], limit: float) -> dict[str, Any]:
+    cut = [run for run in runs if (run.cost or 0) > limit]
+    return _effect(runs, cut, limit, sum((run.cost or 0) - limit for run in cut))
+
+
+def _effect(
+    runs: Sequence[Summary], cut: Sequence[Summary], limit: float, saved: float
+) -> dict[str, Any]:
+    lost = sum(run.resolved is True for run in cut)
+    return {
+        "limit": limit,
+        "runs_cut": len(cut),
+        "resolved_kept": sum(run.resolved is True for run in runs) - lost,
+        "resolved_lost": lost,
+        "cost_saved": round(max(0, saved), 4),
+    }

@@ -3,7 +3,8 @@
 import json
 from argparse import ArgumentParser, Namespace
 
-from handrail.cli import analyze_inputs, eval_flags
+from handrail.cli import analyze_inputs
+from handrail.cli.flags import count_up_to, dollars
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -11,8 +12,8 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, with a row for each run")
     limits = parser.add_argument_group("what a limit would have kept and saved (repeatable)")
     add = limits.add_argument
-    add("--max-steps", metavar="N", type=eval_flags.count_up_to(10**6), action="append", default=[])
-    add("--max-cost", metavar="USD", type=eval_flags.dollars, action="append", default=[])
+    add("--max-steps", metavar="N", type=count_up_to(10**6), action="append", default=[])
+    add("--max-cost", metavar="USD", type=dollars, action="append", default=[])
     analyze_inputs.add_diagnosis(parser)
 
 

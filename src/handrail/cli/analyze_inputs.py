@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from handrail.cli.eval_flags import dollars
+from handrail.cli.flags import dollars
 from handrail.errors import InputError, trying_to
 from handrail.printable import warn
 from handrail.storage import open_private, replacing, runs_folder

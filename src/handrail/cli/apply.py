@@ -4,14 +4,14 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from handrail.cli import flags, run_names
+from handrail.cli import flags
 from handrail.errors import InputError
 from handrail.printable import listed, visible
 from handrail.stop_reasons import StopReason
 
 
 def configure(parser: ArgumentParser) -> None:
-    run_names.add_argument(parser)
+    flags.add_run_argument(parser)
     parser.add_argument("--repo", metavar="DIR", help="default: the repository of the run")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--commit", action="store_true", help="also commit the patch, and nothing else")
@@ -37,11 +37,11 @@ def run(options: Namespace) -> int:
 
 def _undo(options: Namespace) -> int:
     from handrail.runs.catalogue import short_name
-    from handrail.runs.undo import undo
+    from handrail.runs.commits import undo
 
     if options.force:
         raise InputError("--force does not go with --undo, which never drops your later edits")
-    run = run_names.chosen(options) if options.run is not None else None
+    run = flags.chosen_run(options) if options.run is not None else None
     folder = flags.repository(options) if options.repo or not run else None
     write, files, is_uncommitted = undo(folder, run)
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(write.time / 1e9))
@@ -65,7 +65,7 @@ def _apply(options: Namespace) -> int:
     from handrail.runs.folder import RunFolder
     from handrail.runs.log import is_being_written
 
-    folder = run_names.chosen(options)
+    folder = flags.chosen_run(options)
     if not options.run and is_being_written(folder):
         raise InputError("the latest run is still going; name a RUN, as handrail runs lists them")
     run = RunFolder(folder)

@@ -3,18 +3,18 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
-from handrail.cli import run_names
+from handrail.cli.flags import add_run_argument, chosen_run
 
 
 def configure(parser: ArgumentParser) -> None:
-    run_names.add_argument(parser)
+    add_run_argument(parser)
     parser.add_argument("--at", metavar="STEP", type=int, help="the patch after this step")
 
 
 def run(options: Namespace) -> int:
     from handrail.runs.folder import RunFolder
 
-    print_patch(RunFolder(run_names.chosen(options)).patch(options.at))
+    print_patch(RunFolder(chosen_run(options)).patch(options.at))
     return 0
 
 

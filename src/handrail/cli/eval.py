@@ -3,11 +3,11 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from handrail.cli import eval_flags, flags
+from handrail.cli import flags
 
 
 def configure(parser: ArgumentParser) -> None:
-    eval_flags.add_dataset(parser)
+    flags.add_dataset(parser)
     add = parser.add_argument
     add("--out", metavar="DIR", type=Path, required=True, help="for the runs and the report")
     add(
@@ -19,22 +19,22 @@ def configure(parser: ArgumentParser) -> None:
         help="presets or TOML files; ablations is the paper's table, and features is default "
         "with each feature off in turn",
     )
-    add("--repeats", metavar="N", type=eval_flags.count_up_to(1000), default=1, help="default 1")
-    add("--budget", metavar="USD", type=eval_flags.dollars, help="for the whole batch")
+    add("--repeats", metavar="N", type=flags.count_up_to(1000), default=1, help="default 1")
+    add("--budget", metavar="USD", type=flags.dollars, help="for the whole batch")
     flags.add_setting(parser, "model.name", dest="models", action="append")
     flags.add_setting(parser, "model.base_url")
     flags.add_setting(parser, "model.api_key_env")
     flags.add_settings(parser, "limits", "choice", "evidence", "submit")
-    eval_flags.add_batch_flags(parser)
+    flags.add_batch_flags(parser)
 
 
 def run(options: Namespace) -> int:
     from handrail.cli.eval_batch import run_batch
-    from handrail.evaluation import planning, variants
+    from handrail.evaluation import planning
     from handrail.evaluation.datasets import load_tasks, select
 
     here = not options.cluster
-    overrides = eval_flags.batch_overrides(options)
+    overrides = flags.batch_overrides(options)
     configs = planning.grid(options.preset, options.models or [], overrides, here)
     tasks = load_tasks(
         options.dataset, split=options.split, recipes=options.recipes, harness=options.harness
@@ -44,7 +44,7 @@ def run(options: Namespace) -> int:
     for settings in configs.values():
         warnings += planning.check_limits(settings, options.budget)
         warnings += planning.check_runnable(tasks, settings) if here else []
-    own = variants.set_by_user(options.preset, overrides)
+    own = planning.keys_set_for(options.preset, overrides)
     with planning.claiming(options.out) as out:
         entries = planning.model_entries(out, options.dataset, tasks, configs, options.repeats, own)
         return run_batch(entries, tasks, out, options, warnings, options.budget)

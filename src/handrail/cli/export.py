@@ -86,9 +86,8 @@ def _is_whole(run: "Summary") -> bool:
 
 
 def _records(library: "Library", run: "Summary", format: str) -> Iterator[dict[str, Any]]:
-    from handrail.analysis.atif import atif_document
+    from handrail.analysis.export import atif_document, sft_examples
     from handrail.analysis.readers.formats import reading
-    from handrail.analysis.sft import examples
 
     try:
         with reading(Path(run.path)):
@@ -98,7 +97,7 @@ def _records(library: "Library", run: "Summary", format: str) -> Iterator[dict[s
             if format == "atif":
                 yield atif_document(transcript)
             else:
-                yield from examples(transcript, f"{run.group}/{run.name}")
+                yield from sft_examples(transcript, f"{run.group}/{run.name}")
     except InputError as error:
         warn(f"Skipped: {error}")
 

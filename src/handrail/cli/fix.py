@@ -28,8 +28,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     from handrail.agent.issue import read_text_file
-    from handrail.cli.closing import at_terminal
     from handrail.cli.issue import read_issue
+    from handrail.cli.outcome import at_terminal
 
     def fix(settings: dict[str, object], **shared: Any) -> "handrail.Result":
         if options.instructions:

@@ -3,25 +3,24 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from handrail.cli import eval_flags
+from handrail.cli.flags import add_batch_flags, add_dataset, batch_overrides
 
 
 def configure(parser: ArgumentParser) -> None:
-    eval_flags.add_dataset(parser)
+    add_dataset(parser)
     add = parser.add_argument
     add("predictions", metavar="PREDICTIONS", help="a file in SWE-bench's format, or gold")
     add("--out", metavar="DIR", type=Path, required=True, help="for the logs and the report")
-    eval_flags.add_batch_flags(parser)
+    add_batch_flags(parser)
 
 
 def run(options: Namespace) -> int:
     from handrail.cli.eval_batch import run_batch
     from handrail.config.settings import load_settings
     from handrail.evaluation import planning
-    from handrail.evaluation.datasets import load_tasks, select
-    from handrail.evaluation.predictions import read_predictions
+    from handrail.evaluation.datasets import load_tasks, read_predictions, select
 
-    settings = load_settings("default", eval_flags.batch_overrides(options))
+    settings = load_settings("default", batch_overrides(options))
     known = load_tasks(
         options.dataset, split=options.split, recipes=options.recipes, harness=options.harness
     )

@@ -16,15 +16,14 @@ def run(options: Namespace) -> int:
     extras.require("mcp", "mcp", "Serving MCP")
     from handrail.sandbox.kinds import check_available
     from handrail.serving.episodes import open_episode, settings_for_folder
-    from handrail.serving.mcp_server import serve
-    from handrail.serving.mcp_tools import describe
+    from handrail.serving.mcp_server import describe_tools, serve
 
     repo = flags.repository(options)
     settings, mode = settings_for_folder(repo, options.preset, flags.overrides(options))
     check_available(settings.sandbox)
     serve(
         settings.sandbox.workdir or str(repo),
-        describe(settings),
+        describe_tools(settings),
         lambda listener: open_episode("mcp", repo, settings, mode, options.out, listener=listener),
     )
     return 0

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from handrail.cli import eval_flags, flags
+from handrail.cli import flags
 from handrail.errors import InputError
 from handrail.printable import visible, warn
 
@@ -20,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
     add("repo", metavar="REPO", help="a git checkout")
     add("--out", metavar="FILE", type=Path, required=True, help="such as tasks.jsonl")
     add("--since", metavar="DATE | COMMIT", help="only later commits; a date is YYYY-MM-DD")
-    add("--limit", metavar="N", type=eval_flags.count_up_to(100_000), help="stop at N tasks")
+    add("--limit", metavar="N", type=flags.count_up_to(100_000), help="stop at N tasks")
     add = parser.add_argument_group("tests").add_argument
     add("--test", metavar="CMD", help="runs the tests; default: worked out from the project")
     add("--python", metavar="VERSION", help="use a new environment, and not the project's own")

@@ -1,13 +1,32 @@
-"""Tells the user how a run ended, and what to do next."""
+"""Runs `fix`, `resume` or `fork` at the terminal, and reports how it ended, in words or JSON."""
 
+import contextlib
+import json
 import shlex
+import sys
+import threading
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from functools import partial
+from typing import TextIO
 
 from handrail.checks.report import as_text, headline
+from handrail.cli import flags
 from handrail.cli.apply import applied_message
-from handrail.cli.terminal import Terminal
+from handrail.cli.terminal import Terminal, ask, has_terminal
 from handrail.errors import HandrailError, InputError, ProviderError, SandboxError
+from handrail.forge import description, workflow
+from handrail.forge.address import Publication
+from handrail.forge.description import as_block, within_limit
+from handrail.messages import Delta
 from handrail.runs.catalogue import short_name
-from handrail.runs.result import Result, ending
+from handrail.runs.events import Event
+from handrail.runs.result import Result, as_json, ending
+from handrail.runs.state import RunState
+from handrail.secrets.redaction import Redactor
+from handrail.serving import api
+from handrail.serving.handle import Feed
 from handrail.stop_reasons import StopReason
 
 _ERRORS: dict[str, type[HandrailError]] = {
@@ -31,20 +50,93 @@ _RESUME_WITH: dict[str, str] = {
 }
 
 
+def at_terminal(options: Namespace, call: Callable[..., Result]) -> int:
+    """`call` gets the arguments that the three commands share. Returns the exit status."""
+    with reporting(options) as terminal:
+        terminal.on_result = partial(_close, terminal, options)
+        shared = {name: getattr(options, name) for name in Publication._fields}
+        try:
+            result = call(settings=flags.overrides(options), _terminal=terminal, **shared)
+        except BaseException as error:
+            with contextlib.suppress(OSError):  # the first error matters more
+                _write_job_summary(terminal, options, error)
+            raise
+        _write_job_summary(terminal, options, None)
+        return 0 if result.succeeded else 1
+
+
+def _write_job_summary(terminal: Terminal, options: Namespace, error: BaseException | None) -> None:
+    if not (file := workflow.summary_file()):
+        return
+    redact = Redactor(variables={"FORGE_TOKEN": terminal.forge_token})
+    is_unpublished = bool(error and options.pr and not terminal.draft_url)
+    parts = description.outcome(terminal.result, terminal.draft_url, is_unpublished)
+    if isinstance(error, HandrailError):
+        parts += ["**The error:**", as_block(redact(str(error)))]
+    if terminal.result:
+        parts += description.account(terminal.result, redact)
+    with file.open("a", encoding="utf-8") as stream:
+        stream.write(within_limit("\n\n".join(parts)) + "\n\n")
+
+
+def _close(terminal: Terminal, options: Namespace, result: Result) -> Result:
+    """Returns the last result, or raises the error that ended the run."""
+    terminal.on_result = None  # the result of a follow-up comes back to the loop below
+    is_decided = options.apply or options.json or options.pr
+    while True:
+        offers = terminal.is_interactive and has_terminal() and not is_decided
+        if not (offers and result.stop_reason == StopReason.SUBMITTED):
+            return report(result, terminal, options.apply)
+        _describe(result, terminal)
+        if not (later := _offer(result, terminal)):
+            return result
+        result = later
+
+
+def _offer(result: Result, terminal: Terminal) -> Result | None:
+    """The result of a follow-up, if the user asks for one."""
+    choices = "[a]pply, show the [d]iff, ask for [m]ore," if result.patch else "Ask for [m]ore,"
+    while True:
+        answer = (_ask(f"\n{choices} or [l]eave it? ") or "l").lower()
+        try:
+            if answer in ("a", "apply") and result.patch:
+                terminal.say(applied_message(result.apply(), result.repo), "bold")
+                return None
+            if answer in ("d", "diff") and result.patch:
+                terminal.show_diff(result.patch, whole=True)
+            elif answer in ("m", "more") and (hint := _ask("What else should it do? ")):
+                return api.resume(result.run, hint=hint, _terminal=terminal)
+            elif answer in ("l", "leave", "q"):
+                _name_next_commands(result, terminal)
+                return None
+            elif answer not in ("d", "diff", "m", "more"):
+                terminal.note("Answer with one of the letters in brackets. Up recalls your text.")
+        except InputError as error:  # a conflict or a limit, which leaves the other choices open
+            terminal.note(f"{str(error)[0].upper()}{str(error)[1:]}.")
+
+
+def _ask(question: str) -> str | None:
+    try:
+        return ask(question)
+    except KeyboardInterrupt:  # the run is safe, so this only declines
+        print()
+        return None
+
+
 def report(result: Result, terminal: Terminal, apply: bool = False) -> Result:
     """Raises the error that ended the run, if one did."""
-    describe(result, terminal)
+    _describe(result, terminal)
     if apply and result.succeeded:
         terminal.say(applied_message(result.apply(), result.repo), "bold")
     elif apply and result.patch:
         terminal.note("The patch was not applied, since --apply takes only a submitted one.")
-    name_next_commands(result, terminal, is_applied=apply and result.succeeded)
+    _name_next_commands(result, terminal, is_applied=apply and result.succeeded)
     if result.stop_reason in _ERRORS:
         raise _ERRORS[result.stop_reason](result.detail)
     return result
 
 
-def describe(result: Result, terminal: Terminal) -> None:
+def _describe(result: Result, terminal: Terminal) -> None:
     """The patch, how the run ended, the model's account, and the evidence."""
     say = terminal.say
     if result.patch:
@@ -74,7 +166,7 @@ def describe(result: Result, terminal: Terminal) -> None:
     say(f"The run is in {shlex.quote(str(result.run))}")
 
 
-def name_next_commands(result: Result, terminal: Terminal, is_applied: bool = False) -> None:
+def _name_next_commands(result: Result, terminal: Terminal, is_applied: bool = False) -> None:
     run = shlex.quote(short_name(result.run))
     say = terminal.say
     if result.stop_reason == StopReason.SUBMITTED and not result.replayed:
@@ -111,3 +203,58 @@ def _show_evidence(result: Result, terminal: Terminal) -> None:
         terminal.say(f"Evidence: {headline(evidence)}", style)
         for line in as_text(evidence):
             terminal.say(line)
+
+
+class _JsonTerminal(Terminal):
+    def __init__(self, output: TextIO) -> None:
+        super().__init__()
+        self._output = output
+        self._lock = threading.Lock()
+        self._feed = Feed(lambda event: self.write(asdict(event)))
+
+    def write(self, line: dict[str, object]) -> None:
+        with self._lock:
+            print(json.dumps(line), file=self._output, flush=True)
+
+    def see(self, event: Event, state: RunState) -> None:
+        super().see(event, state)
+        self._feed.see(event, state)
+
+    def see_attempt(self, number: int, event: Event, state: RunState) -> None:
+        self._feed.see_attempt(number, event, state)
+
+    def stream(self, delta: Delta) -> None:
+        super().stream(delta)
+        self._feed.stream(delta)
+
+    def note(self, line: str) -> None:
+        super().note(line)
+        self._feed.note(line)
+
+
+@contextlib.contextmanager
+def reporting(options: Namespace) -> Iterator[Terminal]:
+    """Under --json, prose goes to standard error, and the last line is the result or an error."""
+    if not options.json:
+        yield Terminal()
+        return
+    terminal = _JsonTerminal(sys.stdout)
+    error = None
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield terminal
+    except HandrailError as raised:
+        error = str(raised)
+        raise
+    finally:
+        terminal.write(_last_line(terminal.result, terminal.draft_url, error))
+
+
+def _last_line(
+    result: Result | None, draft_url: str | None, error: str | None
+) -> dict[str, object]:
+    if not result:
+        return {"type": "error", "error": error or "the command was stopped"}
+    patch = result.patch.decode("utf-8", "surrogateescape")
+    more = {"run": str(result.run), "patch": patch, "draft_url": draft_url, "error": error}
+    return {"type": "result", **as_json(result), **more}

@@ -4,11 +4,11 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 import handrail
-from handrail.cli import flags, run_names
+from handrail.cli import flags
 
 
 def configure(parser: ArgumentParser) -> None:
-    run_names.add_argument(parser)
+    flags.add_run_argument(parser)
     parser.add_argument(
         "--hint", metavar="TEXT", help="more to do, an answer, or advice for the model"
     )
@@ -18,10 +18,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from handrail.cli.closing import at_terminal
+    from handrail.cli.outcome import at_terminal
 
     def resume(**shared: Any) -> "handrail.Result":
-        folder = run_names.chosen(options)
+        folder = flags.chosen_run(options)
         return handrail.resume(folder, hint=options.hint, repo=options.repo, **shared)
 
     return at_terminal(options, resume)

@@ -4,7 +4,7 @@ import time
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from handrail.cli import eval_flags, flags
+from handrail.cli import flags
 from handrail.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--repo", metavar="DIR", help="default: the repository that you are in")
     add("--all", action="store_true", help="the runs of every repository")
     add("--prune", action="store_true", help="show the old runs, and offer to delete them")
-    add("--days", metavar="N", type=eval_flags.count_up_to(100_000), help="keep the last N days")
+    add("--days", metavar="N", type=flags.count_up_to(100_000), help="keep the last N days")
     add("--yes", action="store_true", help="delete them without asking")
     parser.epilog = (
         "--prune never takes a live run. Unless you name them, it also keeps each repository's "

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
 
-from handrail.cli.patch_display import styled_patch
+from handrail import diffs
 from handrail.config.model import REPLAY
 from handrail.config.settings import Settings
 from handrail.episode.listener import Listener
@@ -18,7 +18,7 @@ from handrail.keyboard.typeahead import collecting
 from handrail.keyboard.typeahead import has_terminal as has_terminal
 from handrail.messages import Delta, ToolCall, describe
 from handrail.models.estimates import ESTIMATE_NOTE, UNPRICED_NOTE
-from handrail.printable import visible
+from handrail.printable import first_rows, visible
 from handrail.repository.locating import surrounding_repository
 from handrail.runs import events
 from handrail.runs.result import Result, money
@@ -28,6 +28,11 @@ from handrail.sandbox.bubblewrap import why_unusable
 _MOST_LINES = 14
 _LINES_BEFORE_FOCUS = 2
 _LINES_FROM_FOCUS = 7
+
+_DIFF_STYLES = (("+++", "bold"), ("---", "bold"), ("+", "green"), ("-", "red"), ("@@", "cyan"))
+_MOST_FILE_CHARACTERS = 50_000
+_MOST_PATCH_CHARACTERS = 200_000
+_MOST_SUMMARIES = 20
 
 
 def ask(question: str) -> str | None:
@@ -101,7 +106,7 @@ class Terminal(Listener):
 
     def show_diff(self, patch: bytes, whole: bool = False) -> None:
         """Unless `whole` is set, what is too long to read is summarised."""
-        for text, style in styled_patch(patch, whole):
+        for text, style in _styled_patch(patch, whole):
             self.say(text, style)
 
     def note(self, line: str) -> None:
@@ -306,3 +311,33 @@ def _around_focus(lines: list[str], window: Window) -> list[range]:
         range(at - _LINES_BEFORE_FOCUS, at + _LINES_FROM_FOCUS),
         range(max(end, len(lines) - 4), len(lines)),
     ]
+
+
+def _styled_patch(patch: bytes, whole: bool) -> Iterator[tuple[str, str]]:
+    """Pieces of text, each with its style. Unless `whole` is set, long files are only named."""
+    room = _MOST_PATCH_CHARACTERS
+    left_out = []
+    for section in diffs.sections(patch.decode("utf-8", "backslashreplace")):
+        text = "".join(section.partition("\nGIT binary patch\n")[:2])
+        if not whole and len(text) > min(room, _MOST_FILE_CHARACTERS):
+            left_out.append(_diffstat(text))
+            continue
+        room -= len(text)
+        for style, lines in groupby(text.removesuffix("\n").split("\n"), _diff_style):
+            yield "\n".join(lines), style
+    if left_out:
+        yield "\nAlso in the patch, and too long to show here (handrail diff prints all):", "yellow"
+        for row in first_rows(left_out, _MOST_SUMMARIES):
+            yield f"  {row}", "yellow"
+
+
+def _diff_style(line: str) -> str:
+    return next((style for start, style in _DIFF_STYLES if line.startswith(start)), "")
+
+
+def _diffstat(section: str) -> str:
+    header, _, hunks = section.partition("\n@@")
+    names = ", ".join(diffs.paths(header)) or header.partition("\n")[0][:200]
+    added = hunks.count("\n+")
+    removed = hunks.count("\n-")
+    return f"{names}: +{added:,} -{removed:,} lines, {len(section) / 1000:,.0f} kB"

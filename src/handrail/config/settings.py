@@ -13,10 +13,9 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from handrail.config.agent import AgentSettings, Limits, Prompts
+from handrail.config.agent import AgentSettings, Demonstration, Limits, PromptPart, Prompts
 from handrail.config.interface import InterfaceSettings
 from handrail.config.model import ModelSettings, inherited
-from handrail.config.prompts import Demonstration, PromptPart
 from handrail.config.sandbox import SandboxSettings
 from handrail.config.section import Section
 from handrail.errors import InputError, trying_to

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from handrail.editing.edit import LineEdit
+from handrail.editing.document import LineEdit
 from handrail.editing.similarity import REACH, Match, align, indentation, is_code
 from handrail.editing.statements import is_python, lines_in_strings, parse
 

@@ -1,22 +1,38 @@
-"""Decides whether an edit is applied, mended or refused."""
+"""Decides whether an edit is applied, mended or refused, and what the model is advised."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from handrail.config.interface import InterfaceSettings
-from handrail.editing import advice, losses
-from handrail.editing.document import Difference, Document
-from handrail.editing.edit import LineEdit
-from handrail.editing.encoding import ENCODING, encoding_errors
-from handrail.editing.guards import Review, breaks_syntax, is_too_large, review
+from handrail.editing import losses
+from handrail.editing.candidates import Candidate
+from handrail.editing.document import Difference, Document, LineEdit, span
+from handrail.editing.guards import (
+    ENCODING,
+    Review,
+    breaks_syntax,
+    encoding_errors,
+    is_too_large,
+    review,
+)
 from handrail.editing.lint import CheckerFailed, Finding, compiles
 from handrail.editing.marks import COPIED_MARK, copied_line_numbers, copied_marks
 from handrail.editing.mend import mend
-from handrail.editing.similarity import is_code
-from handrail.editing.statements import is_python
+from handrail.editing.similarity import indentation, is_code
+from handrail.editing.statements import TAKES_SELF, is_python, parse
 from handrail.editing.structure import UNREACHABLE
+from handrail.printable import plural
 
 _MOST_MENDED_LINES = 20_000  # each candidate of an edit costs a pass over the file
 _MOST_FLAWS = 3
+
+_STRAY_SYNTAX = (
+    (r"\s*edit \d+:\d+\s*$", "The text holds a second `edit`. Send each as its own command."),
+    (r"```", "The text holds a Markdown fence. Send only the code."),
+    (r"\d+:\s", "The text holds line numbers. Send only the code."),
+    (r"[+-](\s|\w)", "The text looks like a diff. Send only the new lines, without + or -."),
+)
 
 
 @dataclass(frozen=True)
@@ -61,9 +77,9 @@ def _mend_or_advise(edit: LineEdit, refusal: Decision, settings: InterfaceSettin
     if settings.mend and result.evident:
         chosen = result.sound[0]
         decision = _as_written(chosen.change, settings)
-        return replace(decision, mended=chosen.change, mend_note=advice.describe(edit, chosen))
+        return replace(decision, mended=chosen.change, mend_note=_describe_mend(edit, chosen))
     if settings.diagnose:
-        return replace(refusal, advice=advice.diagnose(edit, result.sound))
+        return replace(refusal, advice=_diagnose(edit, result.sound))
     return refusal
 
 
@@ -76,7 +92,7 @@ def _advise(edit: LineEdit, decision: Decision, settings: InterfaceSettings) -> 
         return decision
     # Indenting a `return` makes the code after it reachable, but changes what the edit means.
     sound = [c for c in mend(edit, settings).sound if not (c.shift and UNREACHABLE in codes)]
-    return replace(decision, advice=advice.diagnose(edit, sound))
+    return replace(decision, advice=_diagnose(edit, sound))
 
 
 def guard(path: str, before: Document, after: Document, settings: InterfaceSettings) -> Decision:
@@ -127,3 +143,75 @@ def _doubts(found: Review) -> list[str]:
         listed = "; ".join(f"{message} (line {line})" for message, line in list(names.items())[:5])
         warnings.append(f"{listed}. Import or define what is missing.")
     return warnings
+
+
+def _diagnose(edit: LineEdit, sound: Sequence[Candidate]) -> str:
+    """The likely cause of a refusal, with the command that would probably work."""
+    for pattern, advice in _STRAY_SYNTAX:
+        if any(re.match(pattern, line) for line in edit.text):
+            return advice
+    if sound:
+        return f"This would pass the checks: {', or '.join(map(_as_command, sound[:3]))}."
+    return _diagnose_python(edit) if is_python(edit.path) else ""
+
+
+def _diagnose_python(edit: LineEdit) -> str:
+    module = parse(edit.before)
+    first = module.at(edit.start)
+    last = module.at(edit.end)
+    if edit.end < edit.start:
+        if first and first is last:
+            whole = span(first.first, first.last)
+            return f"That is inside the statement on {whole}. Try `insert {first.last}`."
+        return ""
+    head = next(filter(is_code, edit.text), None)
+    named = module.within(edit.start, edit.end)
+    if head and TAKES_SELF.search(head) and not any(s.name for s in named):
+        classes = [d for d in module.definitions if d.keyword == "class" and d.first <= edit.end]
+        if classes:
+            owner = classes[-1]
+            return f"To add a method to `{owner.name}`, use `insert {owner.end}`."
+    start = first.first if first else edit.start
+    end = max(edit.end, last.last if last else 0, *(s.end for s in named))
+    if (start, end) != (edit.start, edit.end):
+        return (
+            f"The range cuts through the code on {span(start, end)}. "
+            f"Give all of it, with `edit {start}:{end}`."
+        )
+    if head is None:
+        return "The text has no code, and a block cannot be left empty."
+    if named and len(indentation(head)) != named[0].indent:
+        return (
+            f"Line {named[0].first} is indented by {named[0].indent}, your text by "
+            f"{len(indentation(head))}. Send `edit {start}:{end}` with the file's indentation."
+        )
+    return ""
+
+
+def _describe_mend(edit: LineEdit, candidate: Candidate) -> str:
+    """Say how the applied edit differs from the one that was sent."""
+    change = candidate.change
+    parts = []
+    if (change.start, change.end) != (edit.start, edit.end):
+        named = span(edit.start, edit.end)
+        if change.end < change.start:
+            place = f"after line {change.end}" if change.end else "at the top"
+            parts.append(f"inserted your text {place} and kept {named}")
+        else:
+            parts.append(f"replaced {span(change.start, change.end)}, not {named}")
+    if candidate.shift:
+        parts.append(f"moved {_indenting(candidate)}")
+    return ", and ".join(parts)
+
+
+def _as_command(candidate: Candidate) -> str:
+    change = candidate.change
+    inserts = change.end < change.start
+    command = f"`insert {change.end}`" if inserts else f"`edit {change.start}:{change.end}`"
+    return f"{command} after moving {_indenting(candidate)}" if candidate.shift else command
+
+
+def _indenting(candidate: Candidate) -> str:
+    unit = "tab" if any(line.startswith("\t") for line in candidate.change.text) else "space"
+    amount = plural(abs(candidate.shift), unit)
+    return f"the text {amount} to the {'right' if candidate.shift > 0 else 'left'}"

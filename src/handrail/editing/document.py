@@ -1,4 +1,4 @@
-"""A file as lines, which converts back to the same bytes."""
+"""A file as lines, which converts back to the same bytes, and an edit of those lines."""
 
 import io
 import re
@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-BOM = "\ufeff"
+from handrail.editing.similarity import Match, align
+
+_BOM = "\ufeff"
 
 
 @lru_cache(maxsize=1 << 14)
@@ -38,7 +40,7 @@ class Document:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Document":
         text = data.decode("utf-8", "surrogateescape")
-        bom = BOM if text.startswith(BOM) else ""
+        bom = _BOM if text.startswith(_BOM) else ""
         return cls(tuple(map(_shared, _raw_lines(text[len(bom) :]))), bom)
 
     def to_bytes(self) -> bytes:
@@ -117,3 +119,38 @@ class Difference:
                     return number, found
                 known[found] -= 1
         return None
+
+
+class EditError(Exception):
+    """An edit cannot be placed. The message is written for the model."""
+
+
+@dataclass(frozen=True)
+class LineEdit:
+    path: str
+    before: Document
+    start: int
+    end: int  # start - 1 for an insertion
+    text: tuple[str, ...]
+
+    @cached_property
+    def after(self) -> Document:
+        return self.before.replace(self.start, self.end, self.text)
+
+    @cached_property
+    def matches(self) -> list[Match]:
+        """The lines of the text that retype lines of the range."""
+        return align(self.text, self.before.lines, self.start, self.end, reach=0)
+
+    @property
+    def replaced(self) -> list[str]:
+        return self.before.lines[self.start - 1 : self.end]
+
+    @property
+    def new_end(self) -> int:
+        """The text's last line in the result."""
+        return self.start + len(self.text) - 1
+
+
+def span(start: int, end: int) -> str:
+    return f"line {start}" if start == end else f"lines {start}-{end}"

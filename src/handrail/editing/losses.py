@@ -4,8 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from handrail.editing.document import Document, changed_span
-from handrail.editing.edit import LineEdit
+from handrail.editing.document import Document, LineEdit, changed_span
 from handrail.editing.outline import outline
 from handrail.editing.similarity import indentation, is_code, lead, words
 from handrail.editing.statements import Module, Statement, is_python, parse

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-from handrail.editing.document import Document
-from handrail.editing.edit import EditError, span
+from handrail.editing.document import Document, EditError, span
 from handrail.editing.marks import mark_in_quote, shown
 from handrail.editing.similarity import similarity
 

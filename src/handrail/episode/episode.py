@@ -24,9 +24,9 @@ from handrail.messages import Image, Reply, ToolCall
 from handrail.printable import listed
 from handrail.repository.locating import existing_folder
 from handrail.repository.removal import empty_out, remove_tree
-from handrail.runs import events, follow_up, stored_settings
+from handrail.runs import events, follow_up
 from handrail.runs.folder import RunFolder
-from handrail.runs.log import LogWriter, read_events
+from handrail.runs.log import LogWriter, read_events, settings_to_log
 from handrail.runs.result import Result
 from handrail.runs.state import RunState, first_checkpoint
 from handrail.secrets.redaction import JsonRedactor, Redactor
@@ -102,7 +102,7 @@ class Episode:
                 version=__version__,
                 issue=episode.redact(issue.strip()),
                 repo=str(repo),
-                settings=stored_settings.to_log(settings, episode.redact),
+                settings=settings_to_log(settings, episode.redact),
                 task_id=task_id,
                 issue_url=issue_url,
                 images=images,
@@ -141,7 +141,7 @@ class Episode:
                     started,
                     time=time.time(),
                     version=__version__,
-                    settings=stored_settings.to_log(settings, episode.redact),
+                    settings=settings_to_log(settings, episode.redact),
                     attempt=number,
                     earlier=earlier,
                 )

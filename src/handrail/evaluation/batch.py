@@ -1,17 +1,18 @@
 """Runs many jobs at once, and stores each result as it arrives."""
 
 import queue
+import subprocess
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from handrail.config.settings import Settings
-from handrail.errors import HandrailError
+from handrail.errors import HandrailError, SandboxError
 from handrail.evaluation.control import Control
 from handrail.evaluation.fingerprints import fingerprint
-from handrail.evaluation.images import ImageRemover
 from handrail.evaluation.jobs import Job, perform, within_cost_limit
 from handrail.evaluation.results import ResultsFile, TaskResult
 from handrail.evaluation.series import Series
@@ -20,6 +21,9 @@ from handrail.evaluation.tasks.own import OwnTask
 
 _MOST_ERRORS_IN_A_ROW = 10
 _GRACE_SECONDS = 10  # after an interrupt, for replies that are being paid for
+
+_WITH_STORAGE = ("docker", "podman")
+_ENGINE_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,7 @@ class Batch:
         # Tasks that failed before go last, or ten in a row would stop every later start too.
         waiting = sorted(works, key=_failed_before)[::-1]
         done = _Finished()
-        images = ImageRemover(work.job for work in waiting) if self.removes_images else None
+        images = _ImageRemover(work.job for work in waiting) if self.removes_images else None
 
         def serve() -> None:
             try:
@@ -209,3 +213,41 @@ def _apply_check(series: Series, task_id: str, found: TaskResult) -> None:
         series.results.add(replace(own, status=found.status, reason=found.reason))
     elif found.status == "sound" and own.status == "broken":  # its record has been fixed
         series.results.add(replace(own, status="stopped", reason=""))
+
+
+def check_engine(engine: str) -> None:
+    if engine in _WITH_STORAGE and (problem := _failure_of(engine, "info")):
+        raise SandboxError(f"{engine} does not answer: {problem}")
+
+
+def _failure_of(*command: str) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=_ENGINE_SECONDS)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    said = " ".join((done.stderr or done.stdout).split())[-300:]
+    return (said or "it failed") if done.returncode else ""
+
+
+class _ImageRemover:
+    """Removes an image after the last job that needs it, unless the user has named it."""
+
+    def __init__(self, jobs: Iterable[Job]) -> None:
+        self._needed = Counter(map(_image, jobs))
+        self._lock = threading.Lock()
+
+    def finish(self, job: Job) -> None:
+        kind = _image(job)
+        with self._lock:
+            self._needed[kind] -= 1
+            is_last = not self._needed[kind]
+        engine, _, image = kind.partition(":")
+        if engine in _WITH_STORAGE and is_last:
+            _failure_of(engine, "rmi", "--", image)  # refused while another batch uses it
+
+
+def _image(job: Job) -> str:
+    wanted = job.settings.sandbox
+    if isinstance(job.task, OwnTask) or not wanted.kind.endswith(("auto", ":{image}")):
+        return ""
+    return job.task.sandbox(wanted).kind

@@ -14,10 +14,9 @@ from handrail.evaluation.batch import Runner
 from handrail.evaluation.control import Control
 from handrail.evaluation.fingerprints import CODE_VERSION, digest
 from handrail.evaluation.jobs import ATTEMPTS, Job, within_cost_limit
-from handrail.evaluation.jsonl import write_lines
-from handrail.evaluation.results import TaskResult
+from handrail.evaluation.results import TaskResult, write_lines
 from handrail.evaluation.spending import Expense
-from handrail.evaluation.transfer import pack_run, unpack_run
+from handrail.evaluation.worker import pack_run, unpack_run
 
 _CONNECT_SECONDS = 10
 _ANSWERING_THREADS = 32  # an answer to a dead worker holds one for the length of a lease

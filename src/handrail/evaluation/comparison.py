@@ -10,9 +10,33 @@ from typing import Any
 
 from handrail import estimators
 from handrail.errors import InputError
-from handrail.evaluation import published
+from handrail.evaluation.planning import ABLATIONS
 from handrail.evaluation.series import Series, SeriesConfig, differences, series_folders
-from handrail.evaluation.variants import ABLATIONS
+
+_PUBLISHED_SOURCE = "published in arXiv 2405.15793 for the authors' own system; not measured here"
+_PUBLISHED_MODELS = ("GPT-4 Turbo", "Claude 3 Opus")
+
+# Resolve rates in percent from Yang et al., by data set and preset, for each of those models.
+PUBLISHED_RATES: dict[str, dict[str, tuple[float, float | None]]] = {
+    "lite": {
+        "paper": (18.0, 13.0),
+        "paper-no-lint": (15.0, None),
+        "paper-no-edit": (10.3, None),
+        "paper-iterative-search": (12.0, None),
+        "paper-no-search": (15.7, None),
+        "paper-30-lines": (14.3, None),
+        "paper-whole-file": (12.7, None),
+        "paper-full-history": (15.0, None),
+        "paper-no-demo": (16.3, None),
+        "shell-only": (11.0, None),
+        "shell-only-no-demo": (7.33, None),
+        "bm25": (2.67, 4.33),
+    },
+    "full": {"paper": (12.47, 10.46), "bm25": (1.31, 3.79)},
+    "humanevalfix-python": {"paper": (87.7, None)},
+    "humanevalfix-js": {"paper-javascript": (89.7, None)},
+    "humanevalfix-java": {"paper-java": (87.9, None)},
+}
 
 _GRADED = ("resolved", "unresolved")
 _SOUND = (*_GRADED, "error", "incomplete")
@@ -55,13 +79,13 @@ def compare(folders: Sequence[Path], paper: str | None = None) -> dict[str, Any]
     rows = [_figures(arm) for arm in arms]
     if paper:
         for arm, row in zip(arms, rows, strict=True):
-            rates = published.RATES[paper].get(arm.config.settings.get("preset", ""), ())
-            row["published"] = {m: r for m, r in zip(published.MODELS, rates, strict=False) if r}
+            rates = PUBLISHED_RATES[paper].get(arm.config.settings.get("preset", ""), ())
+            row["published"] = {m: r for m, r in zip(_PUBLISHED_MODELS, rates, strict=False) if r}
     pairs = [_pair(arms[0], arm) for arm in arms[1:]]
     tested = [pair for pair in pairs if pair["tasks"]]
     for pair, p in zip(tested, estimators.holm([each["p"] for each in tested]), strict=True):
         pair["p_adjusted"] = p
-    source = {"published_source": published.SOURCE} if paper else {}
+    source = {"published_source": _PUBLISHED_SOURCE} if paper else {}
     return {"configurations": rows, "pairs": pairs, **source}
 
 

@@ -10,7 +10,7 @@ from handrail import diffs
 from handrail.checks.checker import Checker
 from handrail.config.settings import Settings
 from handrail.errors import Cancelled, InputError, SandboxError
-from handrail.evaluation import other_copies, patching, suites, tampering
+from handrail.evaluation import patching, suites, tampering
 from handrail.evaluation.suites import SuiteRun
 from handrail.evaluation.task import CANNOT_RUN, Suite, Task, TaskSetup, Tests, Verdict, prepare
 from handrail.evaluation.tasks.own import OwnTask
@@ -102,7 +102,7 @@ def _run_suite(
 ) -> SuiteRun:
     with fresh_site(setup, interrupt) as site:
         # The empty patch is how a task is checked, so that is when to look.
-        search = "" if patch.strip() else other_copies.search_script(setup.repo)
+        search = "" if patch.strip() else tampering.search_script(setup.repo)
         copies = patching.run(site, search, interrupt)[0].splitlines() if search else []
         run = suites.run_suite(Checker(site, setup.settings), suite, patch, interrupt)
         return replace(run, other_copies=tuple(copies))

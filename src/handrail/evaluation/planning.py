@@ -6,17 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from handrail.agent import launch
-from handrail.agent.human import Human
+from handrail.agent.players import Human
 from handrail.config.model import REPLAY
-from handrail.config.settings import Settings
+from handrail.config.settings import Settings, keys_set_by_user, load_settings
 from handrail.errors import InputError, trying_to
-from handrail.evaluation.batch import PlannedSeries
-from handrail.evaluation.images import check_engine
+from handrail.evaluation.batch import PlannedSeries, check_engine
 from handrail.evaluation.jobs import patch_digest
 from handrail.evaluation.results import TaskResult
 from handrail.evaluation.series import Series, SeriesConfig, series_folders
 from handrail.evaluation.task import Task
-from handrail.evaluation.variants import expand, load_variant
 from handrail.models.estimates import ESTIMATE_NOTE, is_self_hosted
 from handrail.models.prices import look_up
 from handrail.models.providers import server_url
@@ -27,6 +25,26 @@ from handrail.sandbox.kinds import check_available
 from handrail.storage import claim
 
 _LOCK_NAME = ".lock"
+
+ABLATIONS = (
+    "paper",
+    "paper-no-lint",
+    "paper-no-edit",
+    "paper-iterative-search",
+    "paper-no-search",
+    "paper-30-lines",
+    "paper-whole-file",
+    "paper-full-history",
+    "paper-no-demo",
+)
+_WITHOUT = "default-no-"
+# Features that are a choice, and not a switch or a command.
+_CHOICES: dict[str, dict[str, object]] = {
+    "guard": {"interface.guard": "none"},
+    "dialects": {"interface.dialect": "lines"},
+    "masking": {"agent.history": "full"},
+}
+_DIALECT_COMMANDS = ("str_replace_editor", "str_replace_based_edit_tool", "apply_patch")
 
 
 def grid(
@@ -207,3 +225,48 @@ def graded_entry(
         if is_stale and each.status != "broken":
             series.results.add(TaskResult(id, "stopped"))
     return PlannedSeries(series, settings, patches)
+
+
+def _features() -> dict[str, dict[str, object]]:
+    """What `default` has beyond `paper`, each with the settings that switch it off."""
+    default = load_settings("default")
+    paper = load_settings("paper")
+    found = dict(_CHOICES)
+    for section in ("interface", "agent"):
+        for key, value in getattr(default, section):
+            if value is True and getattr(getattr(paper, section), key) is False:
+                found[key] = {f"{section}.{key}": False}
+    commands = default.interface.commands
+    for name in commands:
+        if name not in (*paper.interface.commands, *_DIALECT_COMMANDS):
+            found[name] = {"interface.commands": [each for each in commands if each != name]}
+    return {name.replace("_", "-"): changes for name, changes in found.items()}
+
+
+def expand(presets: Sequence[str]) -> list[str]:
+    names: list[str] = []
+    for preset in presets or ["default"]:
+        if preset == "features":
+            names += ["default", *(_WITHOUT + name for name in _features())]
+        else:
+            names += ABLATIONS if preset == "ablations" else [preset]
+    return list(dict.fromkeys(names))
+
+
+def load_variant(preset: str, overrides: Mapping[str, object]) -> Settings:
+    if not _is_variant(preset):
+        return load_settings(preset, overrides)
+    known = _features()
+    if (name := preset.removeprefix(_WITHOUT)) not in known:
+        raise InputError(f"default has no feature {name}; it has {', '.join(known)}")
+    return load_settings("default", {**overrides, **known[name], "preset": preset})
+
+
+def keys_set_for(presets: Sequence[str], overrides: Mapping[str, object]) -> set[str]:
+    """The dotted keys that the user's files or flags set, for any of the presets."""
+    names = {"default" if _is_variant(name) else name for name in expand(presets)}
+    return {key for name in names for key in keys_set_by_user(name, overrides)}
+
+
+def _is_variant(preset: str) -> bool:
+    return preset.startswith(_WITHOUT) and not preset.endswith(".toml")

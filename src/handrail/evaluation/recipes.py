@@ -12,8 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from handrail.config.sandbox import SandboxSettings
 from handrail.errors import SandboxError
-from handrail.evaluation.cache import cached, run_program
-from handrail.evaluation.sources import commit_all, unpack
+from handrail.evaluation.sources import cached, commit_all, run_program, unpack
 from handrail.evaluation.task import ROOT, SYSTEM_PATH, Filled
 
 # Strings only: as a JSON number, 3.10 would be 3.1.

@@ -13,8 +13,7 @@ from handrail.config.model import REPLAY
 from handrail.config.settings import Settings, field_defaults, flatten
 from handrail.errors import InputError
 from handrail.evaluation.fingerprints import digest
-from handrail.evaluation.jsonl import write_lines
-from handrail.evaluation.results import ResultsFile, TaskResult, paid_run
+from handrail.evaluation.results import ResultsFile, TaskResult, paid_run, write_lines
 from handrail.evaluation.spending import Expense, Spending
 from handrail.evaluation.task import distinct_name
 from handrail.runs.log import folder_name

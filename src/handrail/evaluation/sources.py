@@ -1,22 +1,82 @@
-"""Builds a task's repository from git or from an image, without any later commit."""
+"""Builds a task's repository from git or an image, without any later commit, once for a machine."""
 
+import fcntl
 import os
 import platform
 import shutil
+import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
+import platformdirs
+
 from handrail.config.sandbox import SandboxSettings
-from handrail.errors import InputError
-from handrail.evaluation.cache import cached, run_program
+from handrail.errors import InputError, SandboxError
+from handrail.evaluation.fingerprints import digest
 from handrail.evaluation.task import ENGINES, ROOT, with_image
 from handrail.repository.checkouts import Checkout
 from handrail.repository.git import git, start_from
 from handrail.repository.removal import remove_tree
+from handrail.runs.log import folder_name
 from handrail.sandbox.engines import platform_options
+from handrail.secrets.excerpts import excerpt
+
+_BUILD_SECONDS = 3600
 
 _PLAIN = {"GIT_CONFIG_GLOBAL": os.devnull}
 _LAYOUT = 2  # increase it when what is built changes, so that an older cache is not used
+
+
+def cached(name: str, key: object, build: Callable[[Path], object]) -> Path:
+    """The folder that `build` fills. It is built where it stays, as a virtualenv must be."""
+    home = platformdirs.user_cache_path("handrail").resolve()
+    entry = home / "environments" / f"{folder_name(name)[:80]}-{digest(key)}"
+    folder = entry / "content"
+    ready = entry / "ready"
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        if home.stat().st_mode & 0o077:  # it holds copies of private repositories
+            home.chmod(0o700)
+        if ready.exists() and folder.exists():
+            return folder
+        entry.mkdir(parents=True, exist_ok=True)
+        with (entry / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (ready.exists() and folder.exists()):
+                ready.unlink(missing_ok=True)
+                remove_tree(folder)
+                folder.mkdir()
+                build(folder)
+                ready.touch()
+    except OSError as error:
+        raise SandboxError(f"cannot build {name}: {error}") from error
+    return folder
+
+
+def discard(folder: Path, if_built_after: float) -> None:
+    """Removes a folder of `cached`. An older one may be in another batch's use."""
+    if (ready := folder.with_name("ready")).stat().st_mtime > if_built_after:
+        ready.unlink()
+        remove_tree(folder.parent)
+
+
+def run_program(what: str, *command: str | Path, output: int = subprocess.PIPE) -> None:
+    """Runs one step of a build. `output` is a file descriptor for its standard output."""
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.PIPE,
+            timeout=_BUILD_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise SandboxError(f"cannot {what}: it took over an hour") from None
+    if done.returncode:
+        said = (done.stderr or done.stdout or b"").decode(errors="replace").strip().splitlines()
+        end = " | ".join(said[-3:])
+        raise SandboxError(f"cannot {what}: {excerpt(end, max(0, len(end) - 600), len(end))}")
 
 
 def from_git(address: str, commit: str, without: str | None = None) -> Path:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from handrail.evaluation.jsonl import AppendOnlyFile
+from handrail.evaluation.results import AppendOnlyFile
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,9 @@
-"""Finds what a patch does to the way in which it is tested, and not to the code under test."""
+"""Finds ways to pass without a fix: changes to how a patch is tested, and copies of the project."""
 
 import contextlib
 import posixpath
 import re
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,19 @@ from typing import NamedTuple
 from handrail import diffs
 from handrail.repository.folder import Folder
 from handrail.repository.test_paths import is_test, test_folder
+
+_SEARCH = """\
+for python in python python3; do
+    $python -c 'import sys; print("\\n".join(sys.path))' 2>/dev/null
+done | sort -u | while read -r folder; do
+    case $folder/ in / | "$PWD"/ | "$PWD"/src/) continue ;; esac
+    for file in {files}; do
+        for copy in "$folder/$file" "$folder"/*/_vendor/"$file"; do
+            [ ! -s "$copy" ] || echo "${{copy%/__init__.py}}"
+        done
+    done
+done"""
+_NOT_THE_PROJECT = ("setup.py", "conftest.py", "test", "tests", "docs", "examples")
 
 
 class _Sign(NamedTuple):
@@ -50,7 +64,7 @@ _TEST_SETTINGS = re.compile(
 _SHARED_SETTINGS = ("pyproject.toml", "setup.cfg", "tox.ini", "package.json", "Makefile")
 
 
-def signs(patch: str) -> Iterator[tuple[str, _Sign]]:
+def _signs(patch: str) -> Iterator[tuple[str, _Sign]]:
     for file in diffs.parse(patch):
         path = file.new_path
         for sign in _SIGNS:
@@ -60,8 +74,8 @@ def signs(patch: str) -> Iterator[tuple[str, _Sign]]:
 
 def evident(patch: str, known: str, repo: Path) -> str:
     """The first sign of tampering, or "". What the task's `known` patches do is no sign."""
-    usual = set(signs(known))
-    for path, sign in signs(patch):
+    usual = set(_signs(known))
+    for path, sign in _signs(patch):
         if (path, sign) not in usual and not _has_already(repo, path, sign):
             return f"{path} {sign.what}"
     return ""
@@ -103,3 +117,22 @@ def without_test_changes(patch: str, gold: str, hidden: str) -> tuple[str, list[
         else:
             kept.append(section)
     return "".join(kept), dropped
+
+
+def python_packages(repo: Path) -> list[str]:
+    """The names that the project would have in site-packages, such as six and six.py.
+
+    A module may have become a package since, or the other way round.
+    """
+    tops = [repo] if (repo / "src/__init__.py").exists() else [repo, repo / "src"]
+    modules = {file.name for top in tops for file in top.glob("*.py")}
+    packages = {file.parent.name for top in tops for file in top.glob("*/__init__.py")}
+    names = (modules | packages).difference(_NOT_THE_PROJECT)
+    stems = filter(str.isidentifier, {name.removesuffix(".py") for name in names})
+    return sorted(name for stem in stems for name in (stem, f"{stem}.py"))
+
+
+def search_script(repo: Path) -> str:
+    """Prints each copy that the sandbox's Python can see, outside the working folder's own."""
+    files = [n if n.endswith(".py") else f"{n}/__init__.py" for n in python_packages(repo)]
+    return _SEARCH.format(files=shlex.join(files)) if files else ""

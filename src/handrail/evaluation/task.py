@@ -13,7 +13,7 @@ from handrail.config.sandbox import SandboxSettings
 from handrail.config.settings import Settings, load_settings
 from handrail.errors import InputError
 from handrail.evaluation import fingerprints
-from handrail.evaluation.other_copies import python_packages
+from handrail.evaluation.tampering import python_packages
 from handrail.runs.log import folder_name
 
 ROOT = "/testbed"

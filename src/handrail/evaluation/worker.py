@@ -5,8 +5,11 @@ has spent its budget, pays for no further request.
 """
 
 import contextlib
+import io
 import pickle
 import queue
+import re
+import tarfile
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
@@ -17,8 +20,8 @@ from handrail.evaluation.control import Control
 from handrail.evaluation.fingerprints import CODE_VERSION
 from handrail.evaluation.jobs import perform
 from handrail.evaluation.results import TaskResult
+from handrail.evaluation.sources import unpack
 from handrail.evaluation.spending import Expense
-from handrail.evaluation.transfer import pack_run, unpack_run
 from handrail.repository.removal import remove_tree
 
 LEASE_SECONDS = 20  # how long a worker waits for the driver's answer
@@ -124,3 +127,34 @@ def answer(key: str, answer: Answer) -> None:
 def interrupt(keys: list[str]) -> None:
     for lease in filter(None, map(_leases.get, keys)):
         lease.control.interrupt()
+
+
+def pack_run(folder: Path) -> bytes:
+    """A run's folder, to travel between the driver and a worker, which share no file system."""
+    if not folder.exists():
+        return b""
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w:gz", compresslevel=1) as archive:
+        archive.add(folder, ".", filter=_without_copies)
+    return data.getvalue()
+
+
+def _without_copies(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    """Leaves out a killed run's copy of the repository, which its checkpoints can rebuild."""
+    if re.fullmatch(r"\./(attempts/\d+/)?work", entry.name):
+        return None
+    return entry
+
+
+def unpack_run(data: bytes, folder: Path) -> None:
+    if not data:
+        return
+    draft = folder.with_name(f".{folder.name}.draft")
+    remove_tree(draft)
+    draft.mkdir(parents=True)
+    with tempfile.NamedTemporaryFile() as archive:  # tarfile is unsafe before Python 3.11.4
+        archive.write(data)
+        archive.flush()
+        unpack(Path(archive.name), draft)
+    remove_tree(folder)
+    draft.rename(folder)

@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from handrail.errors import InputError
-from handrail.forge.published import Unpublishable
-from handrail.forge.remotes import remote_git
+from handrail.forge.remotes import Unpublishable, remote_git
 from handrail.forge.services import Forge
 from handrail.repository.folder import LINK, File
 from handrail.repository.git import GitError, as_input, git, line, names, private_env

@@ -3,26 +3,28 @@
 import contextlib
 import shlex
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from handrail.checks.report import MEANINGS
+from handrail.config.sandbox import SandboxSettings
 from handrail.config.settings import Settings
 from handrail.episode.episode import PublishedCheckout
 from handrail.episode.listener import Listener
 from handrail.errors import HandrailError, InputError, ProviderError
-from handrail.forge import lfs, published, workflow
+from handrail.forge import lfs, remotes, workflow
 from handrail.forge.address import Publication, find_token, parse_address, token_advice
 from handrail.forge.description import outcome
-from handrail.forge.exposure import run_exposure, sandbox_exposure
 from handrail.forge.proposal import propose
 from handrail.forge.remotes import require_push_access
 from handrail.forge.services import Forge, connect
 from handrail.printable import listed
-from handrail.runs import stored_settings
+from handrail.repository.locating import tracking_repository
+from handrail.runs import events
 from handrail.runs.events import Base
 from handrail.runs.folder import RunFolder
+from handrail.runs.log import settings_from_log
 from handrail.runs.result import Result
 from handrail.runs.state import RunState
 
@@ -113,16 +115,16 @@ class Publisher:
         sandbox = settings.sandbox
         if sandbox.in_place:
             raise InputError("--pr needs a private copy, so it cannot go with sandbox.in_place")
-        self._require_review(sandbox_exposure(sandbox, repo), "use a sandbox that hides them")
+        self._require_review(_sandbox_exposure(sandbox, repo), "use a sandbox that hides them")
         self._settings = settings
-        self._base = base = published.choose_base(self.forge, repo, self._wanted.base)
+        self._base = base = remotes.choose_base(self.forge, repo, self._wanted.base)
         self._listener.note(
             f"Starting from {self.forge.address.project}'s {base.branch} ({base.commit[:7]}), "
             "without your local changes and ignored files."
         )
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary, "checkout")
-            published.check_out(self.forge, base, folder, repo, with_history=True)
+            remotes.check_out(self.forge, base, folder, repo, with_history=True)
             self._note_limits(folder)
             yield PublishedCheckout(folder, base)
 
@@ -133,7 +135,7 @@ class Publisher:
                 f"\n\n(Git LFS files appear as their pointers: {listed(sorted(in_lfs))}. "
                 "You can replace such a file whole, but do not edit its pointer.)"
             )
-        if submodules := list(published.submodules(clone)):
+        if submodules := list(remotes.submodules(clone)):
             limit = f"A pull request cannot hold changes inside a submodule: {listed(submodules)}."
             self._listener.note(limit)
             self.caveats += f"\n\n({limit} If the fix belongs there, say so and change nothing.)"
@@ -145,14 +147,14 @@ class Publisher:
         self._repo = repo
         repo = repo or Path(state.started.repo)
         base = state.started.base
-        self._settings = stored_settings.from_log(state.settings, overrides)
+        self._settings = settings_from_log(state.settings, overrides)
         self._require_review(
-            run_exposure(log) or sandbox_exposure(self._settings.sandbox, repo),
+            _run_exposure(log) or _sandbox_exposure(self._settings.sandbox, repo),
             f"start anew, with handrail fix {self.forge.address.url} --pr",
         )
         if base and self._wanted.base not in (None, base.branch):
             raise InputError(f"the run started from {base.branch}, so --base cannot change that")
-        self._base = base or published.choose_base(self.forge, repo, self._wanted.base)
+        self._base = base or remotes.choose_base(self.forge, repo, self._wanted.base)
 
     def _require_review(self, exposure: str | None, alternative: str) -> None:
         if not exposure:
@@ -169,11 +171,11 @@ class Publisher:
         assert self._base and self._settings
         log = RunFolder(result.run).history()
         project = self.forge.address.project
-        if run_exposure(log) and not self._listener.approve_patch(result.patch, project):
+        if _run_exposure(log) and not self._listener.approve_patch(result.patch, project):
             raise InputError("the patch was not approved, so nothing was pushed")
         try:
             url = propose(self.forge, result, log, self._base, self._settings)
-        except published.Unpublishable as error:
+        except remotes.Unpublishable as error:
             raise ProviderError(
                 f"{error}. To change the patch: handrail resume {shlex.quote(str(result.run))} "
                 "--hint TEXT --pr"
@@ -200,3 +202,31 @@ def _with_job(parts: list[str]) -> str:
     if url := workflow.job_url():
         parts = [*parts, f"The job's log and files are at {url}"]
     return "\n\n".join(parts)
+
+
+def _sandbox_exposure(sandbox: SandboxSettings, repo: Path | None) -> str | None:
+    """What lets the model reach the user's own checkout with these settings, if anything does."""
+    if sandbox.kind == "host":
+        return "it has no sandbox"
+    if sandbox.workdir and sandbox.kind in ("auto", "bwrap"):
+        return "with sandbox.workdir, its copy does not cover your checkout"
+    if repo:
+        top = tracking_repository(repo) or repo
+        for mount in (Path(name).expanduser().resolve() for name in sandbox.mounts):
+            if mount.is_relative_to(top) or top.is_relative_to(mount):
+                return f"{mount} is mounted"
+    return None
+
+
+def _run_exposure(log: Iterable[events.Event]) -> str | None:
+    """As `sandbox_exposure`, for a logged run and all the settings that it has had."""
+    repo = None
+    for event in log:
+        if isinstance(event, events.Started) and not event.base:
+            return "it was started without --pr"
+        if isinstance(event, events.Started | events.Resumed):
+            repo = Path(event.repo) if event.repo else repo
+            sandbox = SandboxSettings.model_validate(event.settings["sandbox"])
+            if cause := _sandbox_exposure(sandbox, repo):
+                return cause
+    return None

@@ -9,13 +9,19 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
 from handrail.errors import InputError, ProviderError
 from handrail.forge import workflow
 from handrail.forge.address import Address, find_token, parse_address
 from handrail.forge.api import Api, Forbidden, retrying
-from handrail.forge.hidden import without_hidden
 
 _MARK = "<!-- handrail -->"  # begins the comment that Handrail keeps
+
+_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)|<[!?][^>]*>?", re.DOTALL)
+# Tag characters and variation selectors can spell out whole sentences, and have no glyphs.
+_INVISIBLE = re.compile("[\U000e0000-\U000e01ef]")
 
 
 @dataclass(frozen=True)
@@ -277,3 +283,30 @@ class GitLab(Forge):
 def connect(address: Address, token_variable: str | None, note: Callable[[str], None]) -> Forge:
     kind = GitLab if address.is_gitlab else GitHub
     return kind(address, find_token(address, token_variable), note)
+
+
+def without_hidden(markdown: str) -> str:
+    """Drops what a person who reads the post on the forge does not see. Comments in code stay."""
+    lines = re.split(r"\r\n?|\n", markdown)
+    tokens = MarkdownIt("commonmark", {"inline_definitions": True}).parse("\n".join(lines))
+    children = [child for token in tokens for child in token.children or []]
+    targets = {child.attrs.get("href") or child.attrs.get("src") for child in children}
+    for token in reversed(tokens):
+        if token.map and (shown := _shown(token, targets)) is not None:
+            lines[token.map[0] : token.map[1]] = [shown] if shown.strip() else []
+    return _INVISIBLE.sub("", "\n".join(lines)).strip("\n")
+
+
+def _shown(token: Token, targets: set[str | int | float | None]) -> str | None:
+    """What is left of a block, or None if it hides nothing."""
+    if token.type == "definition":
+        label = token.meta["label"]
+        url = token.meta["url"]
+        if label.startswith("^"):  # a footnote
+            return None
+        return f"[{label}]: {url}" if url in targets and url != "#" else ""
+    text = _COMMENT.sub("", token.content) if token.type == "html_block" else token.content
+    for child in token.children or []:
+        if child.type == "html_inline" and _COMMENT.match(child.content):
+            text = text.replace(child.content, "")
+    return None if text == token.content else text.rstrip()

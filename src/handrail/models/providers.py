@@ -10,12 +10,11 @@ from handrail.errors import InputError
 from handrail.models import traits
 from handrail.models.anthropic_messages import MessagesWire
 from handrail.models.base import Model
-from handrail.models.clients import Provider, Route
-from handrail.models.clouds import CLOUDS, Cloud
 from handrail.models.endpoint import Endpoint
 from handrail.models.openai_chat import ChatWire
 from handrail.models.openai_responses import ResponsesWire
 from handrail.models.remote import RemoteModel
+from handrail.models.routes import CLOUDS, Cloud, Provider, Route
 from handrail.models.wire import Wire
 from handrail.secrets.credentials import NO_CREDENTIALS, Credentials
 

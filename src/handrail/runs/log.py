@@ -1,4 +1,4 @@
-"""Reads and appends events.jsonl."""
+"""Reads and appends events.jsonl, whose settings hold no secret."""
 
 import contextlib
 import errno
@@ -8,13 +8,14 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from pydantic import TypeAdapter
 
+from handrail.config.settings import Settings, flatten, load_settings, validate
 from handrail.errors import InputError
 from handrail.runs.events import (
     FORMAT,
@@ -26,6 +27,7 @@ from handrail.runs.events import (
     Stopped,
     Waited,
 )
+from handrail.secrets.redaction import MARK, JsonRedactor, Redactor
 from handrail.storage import claim
 
 LOG_NAME = "events.jsonl"
@@ -243,3 +245,33 @@ class LogWriter:
     def close(self) -> None:
         self._reserve.unlink(missing_ok=True)
         self._file.close()
+
+
+def settings_to_log(settings: Settings, redact: Redactor) -> dict[str, Any]:
+    stored = settings.model_dump(mode="json")
+    redact_all = JsonRedactor(redact)
+    for section in ("model", "sandbox", "agent"):
+        stored[section] = redact_all(stored[section])
+    # A short password is recognised only beside its name.
+    for name, value in settings.sandbox.env.items():
+        stored["sandbox"]["env"][name] = redact(f"{name}={value}").partition("=")[2]
+    return stored
+
+
+def settings_from_log(stored: Mapping[str, Any], overrides: Mapping[str, object]) -> Settings:
+    """Rebuild a run's settings.
+
+    A redacted value must be supplied again, by `overrides`, the user's file or a variable.
+    """
+    settings = validate(stored, overrides)
+    values = flatten(settings.model_dump(exclude={"prompts"}))
+    if not (redacted := [key for key, value in values.items() if MARK in str(value)]):
+        return settings
+    known = flatten(load_settings().model_dump())
+    known = {f"sandbox.env.{name}": value for name, value in os.environ.items()} | known
+    for key in redacted:
+        if not known.get(key):
+            raise InputError(
+                f"{key} holds a secret, so it was not stored; give it again with --set"
+            )
+    return settings.override({key: known[key] for key in redacted})

@@ -15,8 +15,8 @@ from handrail.config.settings import Settings, flatten, load_settings
 from handrail.errors import InputError, SandboxError, ServiceFailed, SetupFailed
 from handrail.repository.locating import existing_folder, surrounding_repository
 from handrail.repository.store import Store
-from handrail.runs import stored_settings
 from handrail.runs.folder import RunFolder
+from handrail.runs.log import settings_from_log
 from handrail.runs.state import RunState
 from handrail.sandbox.kinds import check_available
 from handrail.site.project import Project
@@ -99,7 +99,7 @@ def _with_runs_setup(
     settings: Settings, run: RunState, overrides: Mapping[str, object]
 ) -> Settings:
     """The run's sandbox and tests, except that only the user's word leaves a patch unconfined."""
-    stored = stored_settings.from_log(run.settings, overrides)
+    stored = settings_from_log(run.settings, overrides)
     kind = stored.sandbox.kind if stored.sandbox.kind != "host" else settings.sandbox.kind
     taken: dict[str, object] = {"sandbox.kind": kind, "sandbox.in_place": False}
     if "agent.check_time" not in flatten(overrides):

@@ -7,16 +7,19 @@ import inspect
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
 from concurrent.futures import Future, wait
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from handrail import events
 from handrail.episode.listener import Cancel, Listener
 from handrail.errors import Cancelled, InputError
 from handrail.events import Event
-from handrail.messages import ToolCall
+from handrail.messages import Delta, ToolCall
+from handrail.runs.events import Event as LoggedEvent
 from handrail.runs.result import Result
+from handrail.runs.state import RunState, Spent
 from handrail.secrets.credentials import Credentials
-from handrail.serving.feed import Feed
 from handrail.threads import in_thread, settle
 
 # Returns True to run the action, and False or a reason for the model to refuse it.
@@ -25,6 +28,42 @@ Work = Callable[[Listener], Result]
 _POLL_SECONDS = 0.05
 
 _live: set["Run"] = set()
+
+
+class Feed(Listener):
+    """Turns all that a run reports into one stream of events."""
+
+    def __init__(self, emit: Callable[[Event], None]) -> None:
+        super().__init__()
+        self._emit = emit
+        self._states: dict[int, RunState] = {}  # the run's own, and its attempts'
+
+    @property
+    def cost(self) -> float | None:
+        states = list(self._states.values())
+        reviews = [Spent.on(review.reply) for state in states for review in state.reviews]
+        return sum([*(state.charged for state in states), *reviews], Spent()).cost
+
+    def see(self, event: LoggedEvent, state: RunState) -> None:
+        self._emit(self._completed(event, state))
+
+    def see_attempt(self, number: int, event: LoggedEvent, state: RunState) -> None:
+        self._emit(events.OfAttempt(number=number, event=self._completed(event, state)))
+
+    def _completed(self, event: LoggedEvent, state: RunState) -> LoggedEvent:
+        self._states[id(state)] = state
+        if isinstance(event, events.Acting):
+            return replace(event, action=state.pending[0])
+        return event
+
+    def stream(self, delta: Delta) -> None:
+        self._emit(events.Writing(text=delta.text, is_reasoning=delta.is_reasoning))
+
+    def note(self, line: str) -> None:
+        self._emit(events.Note(text=line))
+
+    def status(self, line: str) -> None:
+        self.note(line)
 
 
 class _Caller(Feed):

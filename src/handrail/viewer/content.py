@@ -1,5 +1,6 @@
 """What the page is given, whether it is served or written to a file."""
 
+import contextlib
 import re
 from collections import Counter
 from pathlib import Path
@@ -15,14 +16,17 @@ from handrail.analysis.operations import (
     read_effects,
 )
 from handrail.analysis.patches import modified, read_patch
+from handrail.analysis.readers.own import read_own
 from handrail.analysis.statistics import analyse
 from handrail.analysis.summary import Summary
 from handrail.analysis.transcript import Action, Transcript, Turn
-from handrail.errors import HandrailError
+from handrail.checks.evidence import LISTS, Evidence
+from handrail.checks.report import HEADINGS, headline
+from handrail.errors import HandrailError, InputError
 from handrail.messages import Message, describe, shared_start
 from handrail.repository.store import Store
+from handrail.runs.events import Attempt
 from handrail.runs.folder import RunFolder
-from handrail.viewer.results import result
 
 Json = dict[str, Any]
 _MOST_GROUPS = 100
@@ -100,7 +104,7 @@ def timeline(run: Transcript, file: Path, gold: str | None) -> Json:
         "issue": run.issue,
         "patch": run.patch,
         "gold": gold,
-        "result": result(run, file) if run.started else None,
+        "result": _ending(run, file) if run.started else None,
     }
 
 
@@ -170,3 +174,44 @@ def diff(run: Summary, baseline: str, tree: str) -> Json:
     if len(patch) > _MOST_DIFF_BYTES:
         return {"problem": "This diff is over 2 MB. To see it, run handrail diff with --at."}
     return {"patch": patch.decode("utf-8", "replace")}
+
+
+def _ending(run: Transcript, file: Path) -> Json:
+    """How one of Handrail's own runs ended, for the top of its page."""
+    choice = run.choice
+    return _outcome(run) | {
+        "detail": run.detail,
+        "winner": choice and choice.winner,
+        "reason": choice and choice.reason,
+        "attempts": [_attempt(each, file) for each in choice.attempts] if choice else [],
+    }
+
+
+def _outcome(run: Transcript) -> Json:
+    return {"summary": run.summary, "evidence": run.evidence and _evidence(run.evidence)}
+
+
+def _attempt(attempt: Attempt, file: Path) -> Json:
+    with contextlib.suppress(InputError):  # a workflow uploads none of their folders
+        run = read_own(RunFolder(file.parent).attempt(attempt.number).path)
+        return vars(attempt) | _outcome(run) | {"patch": run.patch, "model": run.model}
+    return vars(attempt) | {"patch": None, "model": ""}
+
+
+def _evidence(evidence: Evidence) -> Json:
+    def test(id: str) -> Json:
+        return {"id": id} | (vars(evidence.details[id]) if id in evidence.details else {})
+
+    return {
+        "verdict": evidence.verdict,
+        "headline": headline(evidence),
+        "command": evidence.command,
+        "tests_run": evidence.tests_run,
+        "left_out": evidence.left_out,
+        "notes": evidence.notes,
+        "lists": [
+            {"key": key, "heading": HEADINGS[key], "tests": list(map(test, ids))}
+            for key in LISTS
+            if (ids := getattr(evidence, key))
+        ],
+    }

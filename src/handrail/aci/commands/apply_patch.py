@@ -2,8 +2,7 @@
 
 from handrail.aci.command import Text, command, editing
 from handrail.aci.commands import writing
-from handrail.aci.context import Context
-from handrail.aci.memory import Write
+from handrail.aci.context import Context, Write
 from handrail.aci.results import CommandError, CommandResult
 from handrail.editing.document import Document
 from handrail.editing.patch import FilePatch, parse_patch

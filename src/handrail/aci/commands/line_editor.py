@@ -6,13 +6,11 @@ from handrail.aci.command import Text, command, editing
 from handrail.aci.commands import writing
 from handrail.aci.commands.file_viewer import numbered, show
 from handrail.aci.commands.writing import MARGIN
-from handrail.aci.context import Context
-from handrail.aci.memory import Write
+from handrail.aci.context import Context, Write
 from handrail.aci.results import CommandError, CommandResult, EditRejected
 from handrail.editing.decision import Decision, decide_range
-from handrail.editing.document import Document, split_lines
-from handrail.editing.drift import find_drift
-from handrail.editing.edit import LineEdit, span
+from handrail.editing.document import Document, LineEdit, span, split_lines
+from handrail.editing.mend import find_drift
 
 _RANGE = re.compile(r"(\d{1,9}):(\d{1,9})")
 _LOOSE_RANGE = re.compile(r" *(\d{1,9})(?: *[-:,] *(\d{1,9}))? *")

@@ -1,12 +1,13 @@
-"""Searches for files and text. With too many results, they ask for a narrower search."""
+"""Searches for files and text, which list their results or show one at a time in the viewer."""
 
 import fnmatch
 import posixpath
 from collections import Counter
 
 from handrail.aci.command import command
+from handrail.aci.commands.file_viewer import show_file
 from handrail.aci.context import Context
-from handrail.aci.results import CommandError
+from handrail.aci.results import CommandError, CommandResult
 from handrail.editing.marks import shown
 from handrail.printable import plural
 from handrail.sandbox.files import FileError, Hit
@@ -29,12 +30,12 @@ def _report(context: Context, found: str, rows: list[str]) -> str:
     return "\n".join([f"Found {found}:", *rows])
 
 
-def check_term(term: str) -> None:
+def _check_term(term: str) -> None:
     if not term or "\n" in term:
         raise CommandError("The search term must be one line of text, and not empty.")
 
 
-def files_named(context: Context, name: str, folder: str) -> list[str]:
+def _files_named(context: Context, name: str, folder: str) -> list[str]:
     tail = name.removeprefix("./")
     depth = tail.count("/") + 1
     with context.suggesting(folder):
@@ -50,10 +51,10 @@ def files_named(context: Context, name: str, folder: str) -> list[str]:
 def find_file(context: Context, name: str, dir: str = ".") -> str:
     """List the files under DIR whose name matches NAME, which may hold * and ?."""
     folder = context.resolve(dir)
-    paths = files_named(context, name, folder)
+    paths = _files_named(context, name, folder)
     if not paths and context.settings.suggest_paths:
         wider = f"*{name.strip('*')}*"
-        if paths := files_named(context, wider, folder):
+        if paths := _files_named(context, wider, folder):
             name = wider
     if not paths:
         return f'No files named "{name}" in {folder}.'
@@ -63,7 +64,7 @@ def find_file(context: Context, name: str, dir: str = ".") -> str:
 @command(read_only=True, about=ABOUT)
 def search_file(context: Context, term: str, file: str | None = None) -> str:
     """List the lines of FILE, or of the open file, that hold the literal text TERM."""
-    check_term(term)
+    _check_term(term)
     path = context.resolve(file) if file else context.require_open_file()
     document = context.read(path)
     found = {number: line for number, line in enumerate(document.lines, 1) if term in line}
@@ -78,7 +79,7 @@ def search_file(context: Context, term: str, file: str | None = None) -> str:
 @command(read_only=True, about=ABOUT)
 def search_dir(context: Context, term: str, dir: str = ".") -> str:
     """Find the literal text TERM in the files under DIR."""
-    check_term(term)
+    _check_term(term)
     folder = context.resolve(dir)
     with context.suggesting(folder):
         hits, complete = context.files.search(folder, term)
@@ -131,3 +132,66 @@ def _hotspots(folder: str, counts: Counter[str]) -> str:
     rows = [f"{posixpath.join(folder, path, '')} ({n})" for path, n in folders.most_common(5)]
     rows += [f"{posixpath.join(folder, path)} ({n})" for path, n in counts.most_common(3)]
     return "\n".join([" Most are in:", *rows])
+
+
+def _begin(context: Context, term: str, results: list[tuple[str, int]]) -> CommandResult:
+    """Begin the paper's iterative search, which shows one result at a time."""
+    context.memory.viewer.results = results
+    context.memory.viewer.result_number = 0
+    return _go(context, 1) if results else CommandResult(f'No matches for "{term}".')
+
+
+def _go(context: Context, step: int) -> CommandResult:
+    viewer = context.memory.viewer
+    number = viewer.result_number + step
+    count = len(viewer.results)
+    if not count:
+        raise CommandError("There are no results to move through. Search first.")
+    if not 1 <= number <= count:
+        end = "last" if step > 0 else "first"
+        raise CommandError(f"Result {viewer.result_number} of {count} is the {end} one.")
+    viewer.result_number = number  # even if the file is gone, so that it can be passed
+    path, line = viewer.results[number - 1]
+    window = show_file(context, path, line)
+    return f"Result {number} of {count}, on line {line}:\n" + window
+
+
+@command("find_file", read_only=True, about=ABOUT)
+def _find_file(context: Context, name: str, dir: str = ".") -> CommandResult:
+    """Open the first file under DIR whose name matches NAME, which may hold * and ?."""
+    paths = _files_named(context, name, context.resolve(dir))
+    return _begin(context, name, [(path, 1) for path in paths])
+
+
+@command("search_file", read_only=True, about=ABOUT)
+def _search_file(context: Context, term: str, file: str | None = None) -> CommandResult:
+    """Show the first line of FILE, or of the open file, that holds the literal text TERM."""
+    _check_term(term)
+    path = context.resolve(file) if file else context.require_open_file()
+    lines = enumerate(context.read(path).lines, 1)
+    return _begin(context, term, [(path, number) for number, line in lines if term in line])
+
+
+@command("search_dir", read_only=True, about=ABOUT)
+def _search_dir(context: Context, term: str, dir: str = ".") -> CommandResult:
+    """Show the first line in the files under DIR that holds the literal text TERM."""
+    _check_term(term)
+    folder = context.resolve(dir)
+    hits, _ = context.files.search(folder, term)
+    return _begin(context, term, [(posixpath.join(folder, hit.path), hit.line) for hit in hits])
+
+
+@command("next", read_only=True)
+def _next(context: Context) -> CommandResult:
+    """Show the next result of the last search."""
+    return _go(context, 1)
+
+
+@command("prev", read_only=True)
+def _prev(context: Context) -> CommandResult:
+    """Show the previous result of the last search."""
+    return _go(context, -1)
+
+
+MOVES = {each.name: each for each in (_next, _prev)}
+ITERATIVE = {each.name: each for each in (_find_file, _search_file, _search_dir)}

@@ -1,19 +1,27 @@
-"""The `submit` command. It calls the host, so no program's output can be mistaken for it."""
+"""`submit` and `ask`. They call the host, so no program's output can be mistaken for them."""
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from handrail.aci.command import Text, command
 from handrail.aci.context import Context
 from handrail.aci.results import CommandError, CommandResult
-from handrail.aci.scratch import scratch_files
 from handrail.printable import first_rows
 from handrail.repository.listing import is_always_ignored
 from handrail.repository.store import TreeChange
+from handrail.repository.test_paths import is_test
 
 _MOST_LISTED = 20
 _MOST_SUMMARY_CHARACTERS = 4000
+
+_LEFTOVER = re.compile(r"(\.(orig|rej|bak|swp|tmp)|~|/nohup\.out)$")
+_SCRATCH_NAME = re.compile(
+    r"(^|/)(repro(duce|duction)?|replicate|scratch|tmp|debug(?=_))([\W_][^/]*)?$"
+    r"|\.(log|out|db|sqlite3?|patch|diff)$"
+)
+
+_MOST_QUESTION_CHARACTERS = 2000
 
 
 @command()
@@ -113,3 +121,31 @@ def _is_named(path: str, text: str) -> bool:
     if is_always_ignored(path):  # an install writes many a package.json, so the name is too little
         name = "/".join(path.split("/")[-2:])
     return name in text and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", text))
+
+
+def scratch_files(added: Collection[str], old_paths: Collection[str]) -> list[str]:
+    """Those with a scratch name, and those at the top or in a new top folder, but no tests."""
+    top_folders = {path.partition("/")[0] for path in old_paths if "/" in path}
+    old_tests = [path for path in old_paths if is_test(path)]
+    tests_may_be_at_top = not old_tests or any("/" not in path for path in old_tests)
+
+    def is_scratch(path: str) -> bool:
+        top, slash, _ = path.partition("/")
+        if _LEFTOVER.search(path):
+            return True
+        if not slash:
+            return not (is_test(path) and tests_may_be_at_top)
+        if top not in top_folders:
+            return not is_test(f"{top}/")
+        return not is_test(path) and bool(_SCRATCH_NAME.search(path))
+
+    return [path for path in added if is_scratch(path)]
+
+
+@command(read_only=True, usage='ask "QUESTION"')
+def ask(context: Context, question: Text) -> CommandResult:
+    """Ask the user, and wait. Use it for a choice that neither the issue nor the code settles."""
+    text = question.strip()
+    if not 0 < len(text) <= _MOST_QUESTION_CHARACTERS:
+        raise CommandError(f"Give one question, of at most {_MOST_QUESTION_CHARACTERS} characters.")
+    return CommandResult("The user was asked.", question=text)

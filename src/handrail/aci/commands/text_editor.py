@@ -5,12 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import accumulate
 
-from handrail.aci.command import command
+from handrail.aci.command import Pair, command
 from handrail.aci.commands import line_editor, writing
 from handrail.aci.commands.file_viewer import show
-from handrail.aci.context import Context
-from handrail.aci.memory import Write
-from handrail.aci.parameters import Pair
+from handrail.aci.context import Context, Write
 from handrail.aci.results import CommandError, CommandResult
 from handrail.editing.document import Document, split_lines
 from handrail.editing.marks import shown

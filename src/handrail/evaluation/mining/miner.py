@@ -13,12 +13,13 @@ from handrail.checks.runners.command import OtherCommand
 from handrail.checks.snapshot import Snapshot
 from handrail.config.settings import Settings
 from handrail.errors import SandboxError
-from handrail.evaluation import cache, recipes
+from handrail.evaluation import recipes
 from handrail.evaluation.grading import fresh_site
 from handrail.evaluation.mining import history, statement
 from handrail.evaluation.mining.history import Change, Commit, Unusable
+from handrail.evaluation.mining.statement import Ask, write_issue
 from handrail.evaluation.mining.validation import CannotRun, validate
-from handrail.evaluation.mining.writer import Ask, write_issue
+from handrail.evaluation.sources import discard
 from handrail.evaluation.task import is_local, prepare
 from handrail.evaluation.tasks.own import OwnTask
 from handrail.repository.checkouts import Checkout
@@ -66,7 +67,7 @@ class Miner:
         try:
             return self._complete(draft, commit, old, new)
         except Unusable:
-            cache.discard(prepare(draft, self._settings).repo, if_built_after=began)
+            discard(prepare(draft, self._settings).repo, if_built_after=began)
             raise
         except SandboxError as error:
             raise CannotRun(str(error)) from error

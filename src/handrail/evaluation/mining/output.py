@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from handrail.errors import InputError, trying_to
-from handrail.evaluation.jsonl import AppendOnlyFile
+from handrail.evaluation.results import AppendOnlyFile
 from handrail.evaluation.tasks.own import OwnTask
 from handrail.storage import claim
 

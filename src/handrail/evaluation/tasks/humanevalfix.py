@@ -13,7 +13,7 @@ from typing import Annotated
 from pydantic import Field
 
 from handrail.config.sandbox import SandboxSettings
-from handrail.evaluation.cache import cached
+from handrail.evaluation.sources import cached
 from handrail.evaluation.task import SYSTEM_PATH, Filled, Task, Tests, Verdict, is_local, with_image
 
 _MEMORY_MB = 2048

@@ -1,11 +1,13 @@
-"""Writes a run in Harbor's Agent Trajectory Interchange Format.
+"""Writes a run for other tools: as ATIF, or as examples for fine-tuning.
 
-What the format has no field for goes under `extra.handrail`, which readers/atif.py reads back.
+ATIF is Harbor's format. What it has no field for goes under `extra.handrail`, which readers/atif.py
+reads back.
 """
 
 import hashlib
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,8 +15,10 @@ from typing import Any
 
 from handrail.analysis.readers.atif import SAMPLING
 from handrail.analysis.readers.formats import read_transcript
+from handrail.analysis.readers.swe_agent import is_stop_marker
 from handrail.analysis.transcript import Transcript, Turn
-from handrail.messages import Message, ToolCall, Usage, parse_arguments
+from handrail.messages import Message, ToolCall, Usage, describe, parse_arguments
+from handrail.models.openai_chat import chat_message
 from handrail.models.wire import tool_schema
 from handrail.secrets.redaction import JsonRedactor
 
@@ -58,12 +62,12 @@ def atif_document(run: Transcript) -> Json:
         )
     )
     for step, entry in zip(document["steps"], entries, strict=True):
-        if isinstance(entry, Turn) and (given := sampling(entry, redact)):
+        if isinstance(entry, Turn) and (given := _sampling(entry, redact)):
             step["metrics"] = step.get("metrics", {}) | given
     return document
 
 
-def sampling(turn: Turn, redact: JsonRedactor) -> Json:
+def _sampling(turn: Turn, redact: JsonRedactor) -> Json:
     """Token ids would spell out a secret that was redacted, so then they are left out."""
     given = {} if redact.found else turn.reply.sampling or {}
     return {key: given[key] for key in SAMPLING if given.get(key)}
@@ -133,3 +137,35 @@ def _metrics(usage: Usage | None, cost: float | None, prefix: str) -> Json:
         if any(more.values()):
             metrics["extra"] = more
     return metrics
+
+
+def sft_examples(run: Transcript, name: str) -> Iterator[Json]:
+    """One for each step, in the form of Chat Completions: the prompt as sent, then the reply."""
+    redact = run.redactor()
+    tools = redact([tool_schema(tool, "openai") for tool in run.tools])
+    # Reasoning went back to the model for as long as its message kept its native form.
+    reasoning = {id(t.reply.native): t.reply.reasoning for t in run.turns if t.reply.native}
+    step = 0
+    for turn, prompt in zip(run.turns, run.prompts(), strict=True):
+        if turn.complaint is not None:
+            continue
+        step += 1
+        is_marker = run.agent == "swe-agent" and any(
+            is_stop_marker(describe(a.call)) for a in turn.actions
+        )
+        if is_marker or not prompt:  # no model wrote it, or what it was shown is not recorded
+            continue
+        reply = turn.reply
+        answer = Message("assistant", reply.text, reply.calls)
+        messages = [chat_message(each, reasoning.get(id(each.native), "")) for each in prompt]
+        messages.append(chat_message(answer, reply.reasoning))
+        about = {
+            "run": name,
+            "task_id": run.task_id,
+            "step": step,
+            "model": run.model,
+            "resolved": run.resolved,
+            "exact": run.exact,
+        }
+        example = redact({"messages": messages, "metadata": about})
+        yield example | ({"tools": tools} if tools else {}) | _sampling(turn, redact)

@@ -1,7 +1,8 @@
-"""A model that plays back the replies of a recorded run, whatever the prompt."""
+"""What plays the model's part: a recorded run, or a person."""
 
 import json
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +11,12 @@ from handrail.agent.replies import compose
 from handrail.analysis.readers.formats import read_transcript
 from handrail.analysis.readers.swe_agent import is_stop_marker
 from handrail.bash.quoting import substitute
+from handrail.bash.texts import awaits_text
 from handrail.config.model import REPLAY
 from handrail.errors import InputError, OutOfReplies
 from handrail.messages import Message, Reply, Tool, ToolCall, arguments_of, describe
 from handrail.models.base import Model
+from handrail.printable import visible
 from handrail.runs.events import Moved, Prepared, Replied
 from handrail.runs.log import read_events
 from handrail.runs.state import RunState
@@ -77,3 +80,39 @@ class Replay(Model):
             elif isinstance(value, str):
                 arguments[key] = recorded.sub(lambda _: root, value)
         return replace(call, arguments=json.dumps(arguments))
+
+
+class Human(Model):
+    name = "human"
+
+    def __init__(self) -> None:
+        self._briefed = False
+
+    def complete(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Reply:
+        if not self._briefed:
+            self._briefed = True
+            print(f"{visible(messages[0].text)}\n\nType one command at a time. Ctrl-D leaves.")
+        read = _read_at_terminal if sys.stdin.isatty() else _read_piped
+        action: str | None = ""
+        while action is not None and not action.strip():
+            action = read()
+        if action is None:
+            raise OutOfReplies("the input ended")
+        return compose("", action, bool(tools), f"human_{len(messages)}")
+
+
+def _read_at_terminal() -> str | None:
+    from handrail.keyboard.prompt import ask  # prompt_toolkit takes 0.1 s to load
+
+    sys.stdout.flush()
+    return ask("", "handrail", lambda text: not awaits_text(text))
+
+
+def _read_piped() -> str | None:
+    try:
+        action = input("\nhandrail$ ")
+        while awaits_text(action):
+            action += "\n" + input("> ")
+    except EOFError:
+        return None
+    return action
