@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from handrail.checks import patches
 from handrail.checks.evidence import Evidence
 from handrail.checks.gathering import gather, obstacle
 from handrail.checks.runners import choice
@@ -18,6 +17,7 @@ from handrail.config.settings import Settings
 from handrail.errors import Cancelled, SandboxError
 from handrail.printable import listed
 from handrail.repository.folder import File
+from handrail.repository.patches import Patch
 from handrail.repository.store import Store
 from handrail.sandbox.shell import Execution
 from handrail.sandbox.unreachable import server_advice
@@ -104,7 +104,7 @@ class Checker:
         """The baseline with a patch. Raises InputError if it does not apply."""
         if not patch.strip():
             return self.baseline
-        return patches.patched(self.store, self.baseline, patch)
+        return Patch(patch, self.store, self.baseline).applied()
 
     def with_changes(self, before: str, after: str) -> str:
         """The baseline with the changes that lead from one tree to another."""

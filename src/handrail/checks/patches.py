@@ -1,11 +1,12 @@
-"""Turns what the user wants checked into two trees: the old and the new."""
+"""Finds the old side of the uncommitted work, or of a branch."""
 
+import os
+import posixpath
 from collections.abc import Mapping
-from itertools import product
 
 from handrail.errors import InputError
 from handrail.repository.checkouts import Checkout
-from handrail.repository.folder import File
+from handrail.repository.folder import LINK, File
 from handrail.repository.git import GitError, line, names
 from handrail.repository.store import Entry, Store
 from handrail.site.project import Project
@@ -14,7 +15,8 @@ from handrail.site.project import Project
 def committed_versions(project: Project, store: Store, base: str | None) -> dict[str, Entry | None]:
     """For each file that differs from HEAD, or from where HEAD left `base`, its version there.
 
-    The user's git decides what differs, so that line ends and filters do not count.
+    The user's git decides what differs, so that line ends and filters do not count. Each
+    version is as git would check it out.
     """
     checkouts = project.listing.checkouts
     if "" not in checkouts:
@@ -48,27 +50,23 @@ def _versions(
     versions = dict[str, Entry | None]()
     asked = ("--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
     fields = names(checkout.diff(*asked, commit, "--"))
+    tagged = names(checkout.git("ls-files", "-z", "-t"))
+    skipped = {row[2:] for row in tagged if row.startswith("S")}
+    skipped_folders = set(map(posixpath.dirname, skipped))
     for facts, path in zip(fields[::2], fields[1::2], strict=True):
         mode, _, id, *_ = facts[1:].split()
+        # What lies outside a sparse checkout is on neither side, even if it has been deleted.
+        folder = posixpath.dirname(path)
+        if path in skipped and not os.path.lexists(checkout.folder / path):
+            continue
+        if folder in skipped_folders and not (checkout.folder / folder).exists():
+            continue
         if mode == "160000":
             if (inner := checkouts.get(f"{at}{path}/")) and inner.resolve(f"{id}^{{commit}}"):
                 versions |= _versions(checkouts, f"{at}{path}/", id, store)
         elif mode == "000000":
             versions[at + path] = None
         else:
-            versions[at + path] = store.add(File(mode, checkout.git("cat-file", "blob", id)))
+            form = ["blob"] if mode == LINK else ["--filters", f"--path={path}"]
+            versions[at + path] = store.add(File(mode, checkout.git("cat-file", *form, id)))
     return versions
-
-
-def patched(store: Store, tree: str, patch: bytes, *options: str) -> str:
-    """The tree with the patch. Raises InputError if it does not apply."""
-    texts = [patch]
-    if patch.partition(b"\n")[0].endswith(b"\r"):  # an editor has converted the whole file
-        texts.insert(0, patch.replace(b"\r\n", b"\n"))
-    failures = []
-    for text, leniency in product(texts, [(), ("--ignore-whitespace",), ("--recount",)]):
-        try:
-            return store.patched(tree, text, *options, *leniency)
-        except GitError as error:
-            failures.append(str(error).removeprefix("git apply failed: ").replace("error: ", ""))
-    raise InputError(f"the patch does not apply: {failures[0][:300]}")

@@ -35,14 +35,14 @@ def run(options: Namespace) -> int:
     from handrail.checks import report
     from handrail.printable import visible
     from handrail.runs import catalogue
-    from handrail.serving.checking import MOST_PATCH_BYTES, check_with, tidy
+    from handrail.serving.checking import check_with, read_patch_stream
 
     def tell(text: str) -> None:
         print(f"{visible(text)}…", file=sys.stderr, flush=True)
 
     patch = options.patch
     if patch == "-":
-        patch = tidy(sys.stdin.buffer.read(MOST_PATCH_BYTES + 1), "standard input")
+        patch = read_patch_stream(sys.stdin.buffer, "standard input")
     elif patch:
         patch = catalogue.find(patch)
     evidence = check_with(patch, options.repo, options.base, flags.overrides(options), tell)

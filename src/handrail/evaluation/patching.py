@@ -5,6 +5,7 @@ import threading
 
 from handrail.checks.checker import Checker
 from handrail.errors import Cancelled, InputError
+from handrail.repository.patches import Patch
 from handrail.sandbox.shell import Execution
 from handrail.site.site import Site
 
@@ -57,11 +58,14 @@ def patched_tree(
     checker: Checker, patch: bytes, interrupt: threading.Event | None
 ) -> tuple[str, str | None]:
     """Returns what was printed, and the patched tree, or None if the patch does not apply."""
+    if not patch.strip():
+        return "", checker.baseline
+    read = Patch(patch, checker.store, checker.baseline)
     try:
-        return "", checker.with_patch(patch)
+        return "", read.applied()
     except InputError:
         with checker.clean_site(checker.baseline, interrupt) as site:
-            log, applies = apply(site, patch, interrupt)
+            log, applies = apply(site, read.text or patch, interrupt)
             if not applies:
                 return log, None
             return log, site.checkpoint(thoroughly=True).tree

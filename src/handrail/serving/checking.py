@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 from handrail.checks import patches
 from handrail.checks.checker import Checker
@@ -13,7 +14,12 @@ from handrail.checks.evidence import Evidence
 from handrail.config.project import with_project
 from handrail.config.settings import Settings, flatten, load_settings
 from handrail.errors import InputError, SandboxError, ServiceFailed, SetupFailed
-from handrail.repository.locating import existing_folder, surrounding_repository
+from handrail.repository.locating import (
+    existing_folder,
+    surrounding_repository,
+    tracking_repository,
+)
+from handrail.repository.patches import Patch
 from handrail.repository.store import Store
 from handrail.runs.folder import RunFolder
 from handrail.runs.log import settings_from_log
@@ -22,7 +28,7 @@ from handrail.sandbox.kinds import check_available
 from handrail.site.project import Project
 
 PathLike = str | os.PathLike[str]
-MOST_PATCH_BYTES = 64 << 20
+_MOST_PATCH_BYTES = 64 << 20
 _ALREADY_APPLIED = "The checkout has this patch already, so it was compared with itself without it."
 
 
@@ -81,18 +87,18 @@ def check_with(
 def read_patch_file(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return tidy(file.read(MOST_PATCH_BYTES + 1), str(path))
+            return read_patch_stream(file, str(path))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def tidy(data: bytes, name: str) -> bytes:
-    if len(data) > MOST_PATCH_BYTES:
-        raise InputError(f"{name} is over the limit of {MOST_PATCH_BYTES >> 20} MB")
+def read_patch_stream(stream: BinaryIO, name: str) -> bytes:
+    data = stream.read(_MOST_PATCH_BYTES + 1)
+    if len(data) > _MOST_PATCH_BYTES:
+        raise InputError(f"{name} is over the limit of {_MOST_PATCH_BYTES >> 20} MB")
     if b"\0" in data[:100]:
         raise InputError(f"{name} is not UTF-8 text; make it with git diff --output=FILE")
-    data = data.removeprefix(b"\xef\xbb\xbf")
-    return data if data.endswith(b"\n") or not data else data + b"\n"
+    return data
 
 
 def _with_runs_setup(
@@ -115,6 +121,7 @@ class _Subject:
         self._base = base
         self._old = ""
         self._first = ""
+        self._prefix = ""
         self.run_start: tuple[Store, str] | None = None  # a run's store, and its first tree
         self.notes: list[str] = []
 
@@ -135,15 +142,17 @@ class _Subject:
         self._old = self._first
         if patch is None or self._base:
             self._old = store.edit(first, patches.committed_versions(project, store, self._base))
-        elif not run_start:
-            try:
-                patches.patched(store, first, patch)
-            except InputError as error:  # it may be in the checkout already
-                try:
-                    self._old = patches.patched(store, first, patch, "--reverse")
+        if patch is not None:
+            # A run's paths start in its own folder, and those of git at the repository's top.
+            if not self.run_start and (top := tracking_repository(project.folder)):
+                self._prefix = f"{project.folder.relative_to(top)}/"
+            if not (self._base or run_start):
+                read = Patch(patch, store, first, self._prefix)
+                if before := read.undone():
+                    self._old = before
                     self.notes.append(_ALREADY_APPLIED)
-                except InputError:
-                    raise error from None
+                else:
+                    read.applied()  # so that a bad patch is refused before the set-up
         if patch is None and self._old == first:
             where = "is uncommitted"
             if self._base:
@@ -154,9 +163,12 @@ class _Subject:
         return self._old
 
     def new_tree(self, checker: Checker) -> str:
-        if self._patch is not None:
-            return checker.with_patch(self._patch)
-        return checker.with_changes(self._old, self._first)
+        if self._patch is None:
+            return checker.with_changes(self._old, self._first)
+        read = Patch(self._patch, checker.store, checker.baseline, self._prefix)
+        tree = read.applied()
+        self.notes += read.notes
+        return tree
 
 
 def _check(
