@@ -34,6 +34,11 @@ def trust_folder() -> Path:
     return platformdirs.user_state_path("handrail") / "trusted"
 
 
+def results_folder() -> Path:
+    """Holds what checks remember of the starting files. It may be deleted at any time."""
+    return platformdirs.user_cache_path("handrail") / "results"
+
+
 def make_private_folder(folder: Path) -> None:
     """Each missing folder of the path is made with mode 700. Those that exist are left alone."""
     if not folder.is_dir():

@@ -2,8 +2,8 @@
 
 import pytest
 
+from handrail.checks.command import TestCommand
 from handrail.checks.ranking import rank
-from handrail.checks.runners.python import Pytest
 from handrail.checks.sides import split
 from handrail.checks.snapshot import Snapshot
 from handrail.repository.folder import File
@@ -25,8 +25,8 @@ def order(tmp_path):
         tests = tests | {f"tests/test_a{n}.py": "" for n in range(5)}
         old = snapshot(tests | {"db/deletion.py": SOURCE})
         new = snapshot(tests | {"db/deletion.py": SOURCE.replace("1", "2")})
-        runner = Pytest("pytest")
-        return rank(runner.units(new), split(runner, old, new), old, new)
+        command = TestCommand.of("pytest")
+        return rank(command.units(new), split(command, old, new), old, new)
 
     return ranked
 

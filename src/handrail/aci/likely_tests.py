@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from handrail.checks import choice
 from handrail.checks.ranking import rank
-from handrail.checks.runners import choice
-from handrail.checks.runners.command import OtherCommand
 from handrail.checks.sides import split
 from handrail.checks.snapshot import Snapshot
 from handrail.editing.lint import CheckerFailed
@@ -35,10 +34,11 @@ class LikelyTests:
         old = Snapshot(site.store, site.start.baseline)
         new = Snapshot(site.store, site.checkpoint().tree)
         notes = []
-        for runner in choice.guess(old, fresh, self._commands):
-            sides = split(runner, old, new)
-            source = [n for n in sides.source if n in fresh and n.endswith(runner.suffixes)]
-            if isinstance(runner, OtherCommand) or not source or not (units := runner.units(new)):
+        for whole in choice.guess(old, fresh, self._commands):
+            sides = split(whole, old, new)
+            source = [n for n in sides.source if n in fresh and n.endswith(whole.suffixes)]
+            units = {unit: paths for unit, paths in whole.units(new).items() if unit and paths}
+            if not (source and units):
                 continue
             try:
                 likeliest = rank(units, replace(sides, source=source, tests=[]), old, new)
@@ -46,8 +46,8 @@ class LikelyTests:
                 continue
             likeliest = likeliest[:_MOST_UNITS]
             # The user's command may name tests of its own, so nothing can be added to it.
-            command = not self._commands and runner.command_for(likeliest, new)
-            how = f"{', '.join(likeliest)}. The project's test command is `{runner.command}`"
+            command = not self._commands and whole.for_units(likeliest, new)
+            how = f"{', '.join(likeliest)}. The project's test command is `{whole.text}`"
             if command:
                 how = f"`{command}`"
             notes.append(visible(f"[Likeliest tests of {', '.join(source[:3])}: {how}]"))

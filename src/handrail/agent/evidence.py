@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from handrail.checks import report
+from handrail.checks import choice, report
 from handrail.checks.checker import commands_to_try
 from handrail.checks.evidence import Evidence
 from handrail.checks.gathering import NO_TESTS
-from handrail.checks.runners import choice
+from handrail.checks.progress import Progress
 from handrail.checks.snapshot import Snapshot
 from handrail.episode.episode import Episode
 from handrail.errors import Cancelled, SetupFailed
@@ -64,11 +64,12 @@ def _gather(episode: Episode, tree: str) -> Evidence:
         return Evidence(verdict="unknown", cause=NO_TESTS)
     evidence = Evidence(verdict="unknown", cause=_NOT_ASKED)
     seconds = settings.agent.check_time
-    for commands in commands_to_try(settings, new):
+    for commands in commands_to_try(settings):
         try:
             checker.prepare(cancel)
             seconds = max(1, min(seconds, _SHARE_OF_TIME_LEFT * cancel.seconds_left))
-            evidence = checker.evidence(tree, commands, seconds, cancel, episode.listener.status)
+            progress = Progress(episode.listener.status)
+            evidence = checker.evidence(tree, commands, seconds, cancel, progress)
         except SetupFailed as error:
             return Evidence(verdict="unknown", cause=f"{error}. Mend --setup")
         seconds -= evidence.seconds

@@ -1,17 +1,17 @@
 """The Checker, through which every check of a patch runs."""
 
 import contextlib
+import os
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
+from handrail.checks import choice
+from handrail.checks.command import TestCommand
 from handrail.checks.evidence import Evidence
 from handrail.checks.gathering import gather, obstacle
-from handrail.checks.runners import choice
-from handrail.checks.runners.base import Runner
-from handrail.checks.runners.command import OtherCommand
+from handrail.checks.progress import Progress
 from handrail.checks.snapshot import Snapshot
 from handrail.config.settings import Settings
 from handrail.errors import Cancelled, SandboxError
@@ -25,6 +25,7 @@ from handrail.site.site import Rewind, Site, open_site
 from handrail.site.stale_builds import stale_builds
 
 _MOST_OUTPUT = 6000
+_MOST_FILES_TO_COPY_TWICE = 20_000
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,13 @@ class Checker:
     a check sees nothing of the model's site, and nothing that an earlier check left.
     """
 
-    def __init__(self, site: Site, settings: Settings) -> None:
-        """If `site` is not a clean one, the first check makes its clean twin."""
+    def __init__(self, site: Site, settings: Settings, is_second: bool = False) -> None:
+        """Unless `site` is a clean one that it may use, the first check makes its clean twin."""
         self.site = site
         self.settings = settings
         self._clean: Site | None = None
-        if site.is_clean:
+        self._second: Checker | None = None  # for the old source, beside the new
+        if site.is_clean and not is_second:
             self._clean = site
 
     @classmethod
@@ -181,7 +183,7 @@ class Checker:
         commands: Sequence[str],
         seconds: float,
         cancel: threading.Event | None = None,
-        tell: Callable[[str], None] = lambda _: None,
+        progress: Progress | None = None,
         began: float | None = None,
     ) -> Evidence:
         """The report: what the tests say about the change from the baseline to `tree`.
@@ -189,22 +191,39 @@ class Checker:
         With no `commands`, the project's own are worked out. The time counts from `began`, or else
         from when the clean site is ready.
         """
-        with self.clean_site(self.baseline, cancel) as site:
-            return gather(site, self.baseline, tree, commands, seconds, cancel, tell, began)
+        progress = progress or Progress()
+        with contextlib.ExitStack() as stack:
+            sites = [stack.enter_context(self.clean_site(self.baseline, cancel))]
+            if self._wants_second_site():
+                if not (self._second and self._second.site is sites[0]):
+                    self._second = Checker(sites[0], self.settings, is_second=True)
+                sites.append(stack.enter_context(self._second.clean_site(self.baseline, cancel)))
+            return gather(sites, self.baseline, tree, commands, seconds, cancel, progress, began)
+
+    def _wants_second_site(self) -> bool:
+        """Two sites must share no port or folder, and the second must be cheap to make."""
+        sandbox = self.settings.sandbox
+        if sandbox.kind not in ("auto", "bwrap") or sandbox.reaches_network:
+            return False
+        if sandbox.setup or sandbox.services:
+            return False
+        is_small = len(self.store.entries(self.baseline)) <= _MOST_FILES_TO_COPY_TWICE
+        return is_small and (os.cpu_count() or 1) > 1
 
     def probe(self, script: str) -> str | None:
         """What a short script prints on the starting files, or None if it fails."""
         with self.clean_site(self.baseline) as site:
-            return choice.probe(site, None, script)
+            return choice.prober(site)(script)
 
-    def runners(self) -> Collection[Runner]:
-        """The project's runners: one for each language that has tests."""
+    def test_commands(self) -> list[str]:
+        """The project's commands: one for each language that has tests."""
         with self.clean_site(self.baseline) as site:
             files = Snapshot(self.store, self.baseline)
-            return choice.detect([files], partial(choice.probe, site, None))
+            suites = choice.detect([files], choice.prober(site), is_confined=False)
+            return [alternatives[0].text for alternatives in suites]
 
 
-def commands_to_try(settings: Settings, files: Snapshot) -> list[Sequence[str]]:
+def commands_to_try(settings: Settings) -> list[Sequence[str]]:
     """The test commands that a run may start unasked, best first. Empty means "work them out"."""
     agent = settings.agent
     if agent.tests:
@@ -213,6 +232,6 @@ def commands_to_try(settings: Settings, files: Snapshot) -> list[Sequence[str]]:
     if not (settings.sandbox.reaches_network or settings.sandbox.in_place):
         tries.append(())
     # Of any other command, --verify has already said all that there is to know.
-    if agent.verify and not isinstance(choice.for_command(agent.verify, files), OtherCommand):
+    if agent.verify and TestCommand.of(agent.verify).runners:
         tries.append([agent.verify])
     return tries

@@ -4,17 +4,18 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
+from handrail.checks import choice
 from handrail.checks.checker import Checker, commands_to_try
 from handrail.checks.evidence import Evidence
 from handrail.checks.executor import Executor
 from handrail.checks.results import Outcome, TestResult
-from handrail.checks.runners import choice
 from handrail.checks.runners.base import Selection
 from handrail.checks.sides import changed_test_files, split
 from handrail.checks.snapshot import Snapshot
+from handrail.checks.watching import Deadline
 from handrail.config.settings import Settings
 from handrail.errors import Cancelled
 from handrail.repository.store import Store
@@ -73,7 +74,7 @@ def cross_test(
     if cancel.is_set():
         raise Cancelled
     first = next(iter(attempts.values()))
-    if not (tries := commands_to_try(settings, Snapshot(first.store, first.start.baseline))):
+    if not (tries := commands_to_try(settings)):
         return results
 
     def rewind(project: Project, store: Store, present: str) -> str:
@@ -117,15 +118,16 @@ def _run(
     changed = {
         change.path for new in files.values() for change in store.changes(old.tree, new.tree)
     }
-    probe = partial(choice.probe, site, cancel)
+    probe = choice.prober(site, cancel)
+    is_confined = not site.settings.reaches_network
     share = seconds / len(attempts)
     found: CrossResults = {number: {} for number in attempts}
-    for runner in choice.choose(commands, [old, *files.values()], changed, probe):
-        sides = {number: split(runner, old, new) for number, new in files.items()}
-        executor = Executor(site, runner, share / 2, cancel)
+    for command, *_ in choice.choose(commands, [old, *files.values()], changed, probe, is_confined):
+        sides = {number: split(command, old, new) for number, new in files.items()}
+        executor = Executor(site, command, share / 2, cancel)
         for author, attempt in attempts.items():
             tests = {path: files[author].entries.get(path) for path in sides[author].tests}
-            own = runner.units(files[author])
+            own = command.units(files[author])
             units = tuple(unit for unit, paths in own.items() if tests.keys() & paths)
             new_tests = attempt.new_tests
             if not units or (new_tests is not None and not new_tests):
@@ -133,8 +135,9 @@ def _run(
             selection = Selection(units, only=tuple(new_tests or ()))
             ran = {}
             for number in attempts:
-                executor.move_to(store.edit(sides[number].old_tests_tree, tests))
-                ran[number] = executor.run(selection, time.monotonic() + share)
+                executor.move_to(Snapshot(store, store.edit(sides[number].old_tests_tree, tests)))
+                end = time.monotonic() + share
+                ran[number] = executor.run(selection, Deadline(end, end))
             # A test that fails on its author's own source says nothing of the others.
             sound = ran.pop(author).with_outcome(Outcome.PASSED)
             sound = {id: each for id, each in sound.items() if id in (new_tests or sound)}

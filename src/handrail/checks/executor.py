@@ -1,275 +1,207 @@
-"""Runs a selection of tests on a site, so that no slow or hung test takes all of the time."""
+"""Runs a selection of tests on a site, so that no crash, hang or slow unit costs the others."""
 
-import contextlib
-import json
-import shlex
+import re
 import threading
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import replace
 
-from handrail.checks.results import Outcome, Results, TestEvent, TestResult
-from handrail.checks.runners.base import Runner, Selection
+from handrail.checks.command import TestCommand
+from handrail.checks.progress import Progress
+from handrail.checks.results import COMMAND, ENDINGS, Outcome, Results, TestResult
+from handrail.checks.runners.base import Selection
 from handrail.checks.snapshot import Snapshot
-from handrail.errors import Cancelled, ServiceFailed
-from handrail.sandbox.shell import Execution
+from handrail.checks.watching import CommandRun, Deadline, Watch, offer_reporters, unfinished
 from handrail.site.site import Site
 from handrail.site.stale_builds import stale_builds
 
-_REPORTERS = Path(__file__).with_name("reporters")
-_RESULTS = ".git/handrail-results"  # where the host can read it, and no test or linter looks
-_MOST_OUTPUT = 6000
 _FIRST_BATCH = 4  # units
-_POLL_SECONDS = 0.25
-_ENDINGS = ("passed", "failed", "skipped")
+_ERROR = re.compile(r"(?i)\berror\b|\wError\b|not found|no such file|cannot find|no module")
+_WRAPPERS_WORDS = re.compile(
+    r"npm (error|ERR!)|make(\[\d+])?: \*\*\*|ELIFECYCLE|ERR_PNPM|error Command"
+)
 
 
 class Executor:
-    """Runs one runner's tests on the clean site, in batches, and reads their results.
-
-    One test may take `test_timeout` seconds, and a unit twice that while others are waiting.
-    """
-
-    def __init__(
-        self, site: Site, runner: Runner, test_timeout: float, cancel: threading.Event | None
-    ) -> None:
-        self._site = site
-        self._runner = runner
-        self._cancel = cancel
-        self._tree = ""
-        self.test_timeout = test_timeout
-        self.sources: tuple[str, ...] = ()
-        self.is_small = False  # a small suite runs as one batch
-        self._has_checked_builds = False
-        self.failures: list[Execution] = []  # to tell why nothing could run
-        self.executions: list[Execution] = []
-        for name in runner.reporters:
-            site.offer_file(f"reporters/{name}", (_REPORTERS / name).read_bytes())
-
-    def move_to(self, tree: str, afresh: bool = False) -> None:
-        """With `afresh`, what the tests left is cleared even if the site is at that tree."""
-        if afresh or tree != self._tree:
-            self._site.reset(tree, keep_caches=True)
-            self._tree = tree
-            self._runner.files = Snapshot(self._site.store, tree)
-
-    def run(
-        self, selection: Selection, deadline: float, test_timeout: float | None = None
-    ) -> Results:
-        """In batches, each sized by the speed of the one before."""
-        results = Results()
-        waiting = list(selection.units)
-        is_whole = selection.is_whole
-        broken_alone = 0
-        size = _FIRST_BATCH
-        if self.is_small or selection.only:
-            size = len(waiting)
-        while (waiting or is_whole) and time.monotonic() < deadline:
-            began = time.monotonic()
-            batch = waiting[:size]
-            rest = waiting[size:]
-            wanted = set(batch)
-            done = tuple(id for id, each in results.tests.items() if each.unit in wanted)
-            part = replace(selection, units=tuple(batch), is_whole=is_whole, skip=done)
-            events, ending = self._run_once(
-                part, deadline, test_timeout or self.test_timeout, bool(rest)
-            )
-            known = len(results.tests)
-            results.add(events)
-            if any(each.event == "done" for each in events):
-                results.finished |= wanted
-                if is_whole:
-                    results.finished |= results.units
-                speed = max(1, len(batch)) / (time.monotonic() - began)
-                fitting = round(speed * (deadline - time.monotonic()))
-                size = min(4 * size, max(_FIRST_BATCH, fitting))
-                waiting = rest
-            elif (
-                self._runner.can_skip
-                and len(results.tests) > known
-                and _ended_itself(events, ending)
-            ):
-                over = results.finished | results.unloadable.keys()
-                waiting = [unit for unit in waiting if unit not in over]
-            elif culprit := _last_begun(events):
-                waiting = [*self._after_interruption(culprit, ending, batch, results), *rest]
-                if ending.stopped:  # its unit may have more slow tests, so the others go first
-                    waiting.sort(key=lambda unit: unit == culprit.unit)
-            elif ending.stopped:  # it has not even started in the time that was left
-                break
-            elif len(batch) > 1 and not is_whole:  # one of them may keep the runner from starting
-                size = 1
-            else:
-                broken_alone += 1
-                broken = batch
-                if is_whole or (broken_alone > 1 and not results.tests):  # the runner is at fault
-                    broken = waiting
-                for unit in broken:
-                    results.unloadable[unit] = _crash(Outcome.UNLOADABLE, unit, ending)
-                waiting = waiting[len(broken) :]
-            is_whole = False
-        if selection.only:  # the others may have been left out
-            complete = results.finished - results.unloadable.keys()
-            for id in selection.only:
-                unit = id.partition("::")[0]
-                if self._runner.can_skip and unit in complete:
-                    results.tests.setdefault(id, TestResult(Outcome.ABSENT, unit))
-            results.finished = set()
-        return results
-
-    def _after_interruption(
-        self, culprit: TestEvent, ending: Execution, batch: list[str], results: Results
-    ) -> list[str]:
-        """Record what stopped a run. Returns the units to go on with."""
-        is_settled = results.of(culprit.id, culprit.unit).outcome != Outcome.NOT_RUN
-        dropped = set()
-        if not self._runner.can_skip:
-            dropped = {culprit.unit}
-        if culprit.event == "loading":
-            dropped = {culprit.unit}
-            if not ending.stopped:
-                results.unloadable[culprit.unit] = _crash(Outcome.UNLOADABLE, culprit.unit, ending)
-        elif is_settled or (
-            ending.stopped and not ending.status
-        ):  # the unit as a whole took too long
-            dropped = {culprit.unit}
-        elif ending.stopped:
-            message = "it did not finish, and was stopped"
-            results.tests[culprit.id] = TestResult(Outcome.HUNG, culprit.unit, message)
-        else:
-            results.tests[culprit.id] = _crash(Outcome.FAILED, culprit.unit, ending)
-        if culprit.unit not in batch:  # it could not be left out of another try
-            return []
-        over = dropped | results.finished | results.unloadable.keys()
-        return [unit for unit in batch if unit not in over]
-
-    def _run_once(
-        self, selection: Selection, deadline: float, test_timeout: float, others_wait: bool
-    ) -> tuple[list[TestEvent], Execution]:
-        """If it was stopped, the status is 0 unless a test hung."""
-        site = self._site
-        selection = replace(selection, sources=self.sources)
-        with contextlib.suppress(OSError):
-            site.top_folder.remove(_RESULTS)
-        variables = {
-            "HANDRAIL_RESULTS": f"{site.top}/{_RESULTS}",
-            "HANDRAIL_REPORTERS": site.offered_path("reporters"),
-            "HANDRAIL_SELECTION": site.offer_file(
-                "selection", json.dumps(asdict(selection)).encode()
-            ),
-        }
-        # Each move removes the compiled files that it makes stale, so the others can be kept. On
-        # the host, some would be written into the user's own environment.
-        if site.settings.kind != "host":
-            variables["PYTHONDONTWRITEBYTECODE"] = ""
-        exports = shlex.join(["export", *(f"{name}={value}" for name, value in variables.items())])
-        script = f"(cd {shlex.quote(site.root)}; {exports}\n{self._runner.script(selection)}\n)"
-        watch = _Watch(self, test_timeout, others_wait, set(selection.units), self._cancel)
-        try:
-            site.start_services(self._cancel)
-            done = site.run(
-                script, max(0.1, deadline - time.monotonic()), _MOST_OUTPUT, cancel=watch
-            )
-        except ServiceFailed as error:
-            done = Execution(str(error), 1)
-        if site.is_closing or (self._cancel and self._cancel.is_set()):
-            raise Cancelled
-        self.executions.append(done)
-        if done.stopped:
-            done = replace(done, status=int(watch.saw_hang))
-        elif done.status:
-            self.failures.append(done)
-        return [*self.read_events(), *self._stale_builds(done)], done
-
-    def _stale_builds(self, done: Execution) -> list[TestEvent]:
-        """The first run that ends shows whether the command rebuilds native libraries."""
-        if done.stopped or self._has_checked_builds:
-            return []
-        self._has_checked_builds = True
-        return [
-            TestEvent(event="foreign", message=f"the tests used an earlier build of {name}")
-            for name in stale_builds(self._site, self.sources)[:1]
-        ]
-
-    def read_events(self) -> list[TestEvent]:
-        with contextlib.suppress(OSError):
-            if file := self._site.top_folder.read(_RESULTS, 256 << 20):
-                return list(self._runner.events(file.data))
-        return []
-
-
-class _Watch(threading.Event):
-    """Is set once a test has hung, or a unit has kept others waiting too long."""
+    """Runs one command on one clean site, as often as it takes to get through a selection."""
 
     def __init__(
         self,
-        executor: Executor,
+        site: Site,
+        command: TestCommand,
         test_timeout: float,
-        others_wait: bool,
-        units: set[str],
         cancel: threading.Event | None,
+        progress: Progress | None = None,
     ) -> None:
-        super().__init__()
-        self._executor = executor
-        self._test_timeout = test_timeout
+        self._site = site
+        self._command = command
         self._cancel = cancel
-        self._others_wait = others_wait
-        self._units = units
-        self._looked = self._progressed = self._unit_began = time.monotonic()
-        self._count = 0
-        self._unit = ""
-        self.saw_hang = False
+        self._progress = progress or Progress()
+        self._files: Snapshot | None = None
+        self._has_checked_builds = False
+        self._skips_linters = True
+        self.test_timeout = test_timeout
+        self.sources: tuple[str, ...] = ()
+        self.is_batched = False  # a large suite is slow to load whole
+        self.runs: list[CommandRun] = []
 
-    def is_set(self) -> bool:
-        if self._cancel and self._cancel.is_set():
-            return True
-        now = time.monotonic()
-        if now - self._looked < _POLL_SECONDS + self._count / 5000:
-            return False
-        events = self._executor.read_events()
-        self._looked = now
-        if len(events) != self._count:
-            self._count = len(events)
-            self._progressed = now
-        if not (latest := _last_begun(events)):  # it may be building
-            return False
-        if latest.unit != self._unit:
-            self._unit = latest.unit
-            self._unit_began = now
-        is_running = latest.event == "started" and not any(
-            each.id == latest.id and each.event in _ENDINGS for each in events[-100:]
+    def move_to(self, files: Snapshot, afresh: bool = False) -> None:
+        """With `afresh`, what the tests left is cleared even if the site has those files."""
+        if afresh or not self._files or files.tree != self._files.tree:
+            self._site.reset(files.tree, keep_caches=True)
+            offer_reporters(self._site)
+            self._files = files
+
+    def run(
+        self, selection: Selection, deadline: Deadline, test_timeout: float | None = None
+    ) -> Results:
+        """Each batch is sized by the speed of the one before. The last takes in the rest."""
+        results = Results()
+        waiting = list(selection.units)
+        has_rest = selection.is_whole
+        held_back = set(selection.without)
+        crashed_alone = 0
+        size = len(waiting)
+        if self.is_batched and not selection.only:
+            size = _FIRST_BATCH
+        while (waiting or has_rest) and self._has_time(deadline):
+            began = time.monotonic()
+            batch = waiting[:size]
+            later = waiting[size:]
+            done = (id for id, each in results.tests.items() if each.unit not in results.ended)
+            part = replace(
+                selection,
+                units=tuple(batch),
+                is_whole=has_rest and not later,
+                without=tuple(held_back | results.ended.keys()),
+                skip=(*selection.skip, *done),
+            )
+            run = self._run_once(part, deadline, test_timeout or self.test_timeout, bool(later))
+            known = len(results.tests)
+            results.add(run.events)
+            results.foreign = results.foreign or self._stale_build(run)
+            if run.stop in ("time", "enough"):
+                break
+            if run.stop or (run.has_crashed and unfinished(run.events)) or _is_cut_short(run):
+                held_back |= _record_interruption(run, results)
+            elif not run.has_crashed:
+                self._record_end(run, part, results)
+                if not run.is_watched:
+                    break
+                has_rest = has_rest and not part.is_whole
+                speed = max(1, len(batch)) / (time.monotonic() - began)
+                fitting = round(speed * (deadline.usual - time.monotonic()))
+                size = min(4 * size, max(_FIRST_BATCH, fitting))
+            elif run.can_skip and len(results.tests) > known:
+                pass  # it ended between two tests, as Go's does after a panic
+            elif part.is_whole:  # the cause may lie outside the known units
+                results.tests[self._command.text] = _ending(Outcome.FAILED, COMMAND, run)
+                results.rest = _ending(Outcome.MISSING, COMMAND, run)
+                results.held_back |= {*waiting, *held_back}
+                has_rest = False
+            elif len(batch) > 1:  # one of them may keep the runner from starting
+                size = 1
+            else:
+                crashed_alone += 1
+                is_runners_fault = crashed_alone > 1 and not results.with_outcome(Outcome.PASSED)
+                crashed = waiting if is_runners_fault else batch
+                results.finish(crashed, _ending(Outcome.MISSING, COMMAND, run))
+            waiting = [u for u in waiting if u not in results.ended and u not in held_back]
+        if selection.only and any(run.can_skip for run in self.runs):
+            _keep_to_named_tests(results, selection)
+        return results
+
+    def _has_time(self, deadline: Deadline) -> bool:
+        return time.monotonic() < deadline.usual and not self._progress.wants_end.is_set()
+
+    def _run_once(
+        self, selection: Selection, deadline: Deadline, test_timeout: float, others_wait: bool
+    ) -> CommandRun:
+        assert self._files
+        watch = Watch(
+            self._site,
+            self._files,
+            replace(selection, sources=self.sources),
+            deadline,
+            test_timeout,
+            others_wait,
+            self._progress,
+            self._cancel,
         )
-        self.saw_hang = is_running and now - self._progressed > self._test_timeout
-        finished = {each.unit for each in events if each.event == "unit_done"}
-        others_wait = self._others_wait or bool(self._units - finished - {latest.unit})
-        return self.saw_hang or (others_wait and now - self._unit_began > 2 * self._test_timeout)
+        run = watch.run(self._command, self._skips_linters)
+        if not run.stop and {each.event for each in run.events} == {"linter_skipped"}:
+            self._skips_linters = False  # with no tests beside them, they are the check
+            return self._run_once(selection, deadline, test_timeout, others_wait)
+        self.runs.append(run)
+        return run
+
+    def _record_end(self, run: CommandRun, selection: Selection, results: Results) -> None:
+        """The command has ended by itself. If it failed, it may not have got to every test."""
+        endings = [each.event for each in run.events if each.event in ENDINGS]
+        others = TestResult(Outcome.ABSENT, COMMAND)
+        if run.done.status or not (run.is_watched or endings):
+            others = _ending(Outcome.MISSING, COMMAND, run)
+        if run.is_watched:
+            results.finish(selection.units, others)
+            if not selection.is_whole:
+                return
+            results.held_back |= set(selection.without)
+        results.rest = others
+        results.finish([COMMAND], others)
+        # The command is a test too, so that a step which nothing watches cannot fail unseen.
+        if not run.done.status:
+            results.tests[self._command.text] = TestResult(Outcome.PASSED, COMMAND)
+        elif run.is_watched or "failed" not in endings:
+            results.tests[self._command.text] = _ending(Outcome.FAILED, COMMAND, run)
+
+    def _stale_build(self, run: CommandRun) -> str:
+        """The first run that ends shows whether the command rebuilds native libraries."""
+        if run.stop or run.done.status or self._has_checked_builds:
+            return ""
+        self._has_checked_builds = True
+        names = stale_builds(self._site, self.sources)
+        return f"the tests used an earlier build of {names[0]}" if names else ""
 
 
-def _last_begun(events: Iterable[TestEvent]) -> TestEvent | None:
-    """The test that is still running, or else the last test or unit that began."""
-    running: dict[str, TestEvent] = {}
-    last = None
-    for each in events:
-        if each.event in ("started", "loading"):
-            last = each
-        if each.event == "started":
-            running[each.id] = each
-        elif each.event in _ENDINGS:
-            running.pop(each.id, None)
-    return next(iter(running.values()), last)
+def _is_cut_short(run: CommandRun) -> bool:
+    """Whether a test ended its own process, which its runner did not notice."""
+    running = unfinished(run.events)
+    return running is not None and running.event == "started"
 
 
-def _ended_itself(events: Sequence[TestEvent], ending: Execution) -> bool:
-    """Whether the runner stopped early with no test running, as Go's does after a panic."""
-    last = _last_begun(events)
-    ended = {each.id for each in events if each.event in _ENDINGS}
-    return not ending.stopped and last is not None and last.id in ended
+def _record_interruption(run: CommandRun, results: Results) -> set[str]:
+    """Record what stopped a run. Returns the units that another run must leave out."""
+    culprit = unfinished(run.events)
+    if run.stop == "slow unit" or not culprit:
+        begun = [each.unit for each in run.events if each.event in ("started", "loading")]
+        return set(begun[-1:])
+    if culprit.event == "loading":
+        results.ended[culprit.unit] = _ending(Outcome.UNLOADABLE, culprit.unit, run)
+        return set()
+    was_skipped = culprit.id in results.tests
+    if run.stop:
+        message = "it did not finish, and was stopped"
+        results.tests[culprit.id] = TestResult(Outcome.HUNG, culprit.unit, message)
+    else:
+        results.tests[culprit.id] = _ending(Outcome.FAILED, culprit.unit, run)
+    return set() if run.can_skip and not was_skipped else {culprit.unit}
 
 
-def _crash(outcome: Outcome, unit: str, ending: Execution) -> TestResult:
-    lines = [line.strip() for line in ending.output.splitlines() if line.strip()]
-    message = f"the runner exited early, with status {ending.status}"
-    if errors := [line for line in lines if "error" in line.lower() or "not found" in line]:
-        message = errors[-1].removeprefix("E ").strip()
-    return TestResult(outcome, unit, message, ending.output)
+def _keep_to_named_tests(results: Results, selection: Selection) -> None:
+    """A unit of which only some tests were asked for is not over."""
+    complete = {u for u, each in results.ended.items() if each.outcome == Outcome.ABSENT}
+    if complete.issuperset(selection.units):
+        results.asked.update(selection.only)
+    results.ended = {unit: each for unit, each in results.ended.items() if unit not in complete}
+    results.rest = None
+
+
+def _ending(outcome: Outcome, unit: str, run: CommandRun) -> TestResult:
+    """With the runner's own words."""
+    lines = [line.strip() for line in run.done.output.splitlines() if line.strip()]
+    own = [line for line in lines if not _WRAPPERS_WORDS.search(line)] or lines
+    errors = [line for line in own if _ERROR.search(line)]
+    if not run.done.status:
+        message = "the command ended early, with status 0"
+    else:
+        message = (errors or own or [f"exit status {run.done.status}"])[-1].removeprefix("E ")
+    return TestResult(outcome, unit, message.strip(), run.done.output)

@@ -1,13 +1,13 @@
 """Sorts tests into the evidence's lists. It is a pure function of their results."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from handrail.checks.results import Outcome, Results, TestResult
+from handrail.checks.results import COMMAND, Outcome, Results, TestResult, without_case
 
 _BAD = (Outcome.FAILED, Outcome.UNLOADABLE)
-_GONE = (Outcome.ABSENT, Outcome.SKIPPED)
+_GONE = (Outcome.ABSENT, Outcome.SKIPPED, Outcome.XFAILED)
 # A test that was stopped is blamed only if it used to take at most this share of its time.
 _QUICK_SHARE = 0.2
 
@@ -23,26 +23,82 @@ class PairedResults(NamedTuple):
 
 @dataclass
 class Pairings:
-    affected: Collection[str]  # for other units, the old and the new tests are the same
-    sources: Collection[str]  # the patch's source files, which may hold tests too
+    command: str  # the id of the command itself, as a test
+    unpaired: set[str]  # the patch's source files, in which any tests changed with the source
     test_timeout: float
+    affected: set[str] = field(default_factory=set)  # other units' old and new tests are the same
     now: Results = field(default_factory=Results)
     old_text: Results = field(default_factory=Results)
     old_source: Results = field(default_factory=Results)
     before: Results = field(default_factory=Results)
+    with_added_names: Results | None = None  # new tests, on old functions beside the added ones
     flaky: set[str] = field(default_factory=set)
+    _unstable: set[str] = field(default_factory=set)  # ids that differ from run to run
+
+    @property
+    def every(self) -> tuple[Results, ...]:
+        return self.now, self.old_text, self.old_source, self.before
+
+    @property
+    def units(self) -> set[str]:
+        """Those that are known to hold tests."""
+        return set().union(*(results.units for results in self.every))
+
+    @property
+    def has_named_tests(self) -> bool:
+        return any(results.tests.keys() - {self.command} for results in self.every)
 
     def tests(self) -> dict[str, str]:
         """The unit of each test that was seen."""
-        every = (self.before, self.old_source, self.old_text, self.now)
+        every = reversed(self.every)
         return {id: result.unit for results in every for id, result in results.tests.items()}
 
+    def align(self) -> None:
+        """Pair the ids that differ between two runs of one text, as they do if they hold a UUID."""
+        now = self.now
+        self._unstable |= self.old_source.align(now, now.tests)
+        same_text = {id for id, each in now.tests.items() if each.unit not in self.affected}
+        self.old_text.align(now, self._unstable)
+        self.before.align(now, same_text)
+        self.before.align(self.old_text, self.old_text.tests)
+
+    def first_word(self) -> str:
+        """On the tests that have run so far, before any was run again."""
+        failed = self.now.with_outcome(Outcome.FAILED).keys() - {self.command}
+        passed = self.now.with_outcome(Outcome.PASSED).keys() - {self.command}
+        needing = passed & self.old_source.with_outcome(Outcome.FAILED).keys()
+        return f"{len(passed)} pass, of which {len(needing)} need the patch, and {len(failed)} fail"
+
     def of(self, id: str, unit: str) -> PairedResults:
+        """A missing test could not run if the same text is known to hold it, or else is absent."""
+
+        def resolved(result: TestResult, is_there: bool) -> TestResult:
+            if result.outcome != Outcome.MISSING:
+                return result
+            return replace(result, outcome=Outcome.UNLOADABLE if is_there else Outcome.ABSENT)
+
         now = self.now.of(id, unit)
         before = self.before.of(id, unit)
         if unit not in self.affected:
+            now = resolved(now, id in self.before.tests)
+            before = resolved(before, id in self.now.tests)
             return PairedResults(now, now, before, before)
-        return PairedResults(now, self.old_text.of(id, unit), self.old_source.of(id, unit), before)
+        old_text = resolved(self.old_text.of(id, unit), id in self.before.tests)
+        old_source = resolved(self.old_source.of(id, unit), id in self.now.tests)
+        if old_source.outcome == Outcome.UNLOADABLE:
+            old_source = self._failure_with_added_names(id, unit) or old_source
+        now = resolved(now, old_text.outcome == Outcome.UNLOADABLE or id in self.old_source.tests)
+        return PairedResults(now, old_text, old_source, resolved(before, id in self.old_text.tests))
+
+    def _failure_with_added_names(self, id: str, unit: str) -> TestResult | None:
+        """Old and new code may not fit together, so it counts only if no old test is broken."""
+        failed = self.with_added_names.with_outcome(Outcome.FAILED) if self.with_added_names else {}
+        if id not in failed or not self.before.of_unit(unit):
+            return None
+        broken = (self.before.tests.get(each) for each in failed)
+        if any(each and each.outcome == Outcome.PASSED for each in broken):
+            return None
+        return failed[id]
 
 
 class Finding(NamedTuple):
@@ -56,19 +112,30 @@ class Finding(NamedTuple):
 def findings(pairings: Pairings) -> list[Finding]:
     found = _following_moves(list(_each_test(pairings)))
     # A case whose id holds its expected value gets a new id when that value is rewritten.
-    fixed = {_without_case(each.id) for each in found if each.key == "fixed" and each.is_new}
+    fixed = {without_case(each.id) for each in found if each.key == "fixed" and each.is_new}
     for number, each in enumerate(found):
-        is_replaced = each.results.now.outcome == Outcome.ABSENT and _without_case(each.id) in fixed
+        is_replaced = each.results.now.outcome == Outcome.ABSENT and without_case(each.id) in fixed
         if each.key == "silenced" and is_replaced:
             found[number] = each._replace(key="rewritten")
     explained = {each.unit for each in found if each.key in ("regressed", "failing")}
     for unit in pairings.now.unloadable.keys() - explained:
         paired = pairings.of(unit, unit)
         if paired.before.outcome != Outcome.NOT_RUN:
-            found.append(
-                Finding("failing", unit, unit, paired, paired.before.outcome == Outcome.ABSENT)
-            )
+            is_new = paired.before.outcome == Outcome.ABSENT
+            found.append(Finding("failing", unit, unit, paired, is_new))
+    if pairings.has_named_tests and not any(each.key == "regressed" for each in found):
+        found += _failure_outside_tests(pairings)
     return found
+
+
+def _failure_outside_tests(pairings: Pairings) -> Iterator[Finding]:
+    """Beside named tests, the command itself counts only if the patch makes it fail."""
+    id = pairings.command
+    now = pairings.now.of(id, COMMAND)
+    before = pairings.before.of(id, COMMAND)
+    is_broken = now.outcome == Outcome.FAILED and before.outcome == Outcome.PASSED
+    if is_broken and id not in pairings.flaky:
+        yield Finding("regressed", id, COMMAND, PairedResults(now, now, before, before), False)
 
 
 def _following_moves(found: list[Finding]) -> list[Finding]:
@@ -89,14 +156,17 @@ def _following_moves(found: list[Finding]) -> list[Finding]:
 
 
 def _each_test(pairings: Pairings) -> Iterator[Finding]:
-    for id, unit in pairings.tests().items():
+    tests = pairings.tests()
+    if pairings.has_named_tests:
+        tests.pop(pairings.command, None)
+    for id, unit in tests.items():
         paired = pairings.of(id, unit)
         is_new = Outcome.ABSENT in (paired.before.outcome, paired.old_text.outcome)
         key = _key(paired, is_new, pairings.test_timeout)
         if id in pairings.flaky:
             key = "flaky"
         # Its text changed with the source, so a failure before may have been another test's.
-        is_unpaired = id.partition("::")[0] in pairings.sources
+        is_unpaired = id.partition("::")[0] in pairings.unpaired
         if key and not (is_unpaired and key in ("fixed", "tests_new_code", "passes_anyway")):
             yield Finding(key, id, unit, paired, is_new)
 
@@ -133,12 +203,8 @@ def _key(paired: PairedResults, is_new: bool, test_timeout: float) -> str | None
     elif old_source == Outcome.UNLOADABLE:
         if is_new or before == Outcome.UNLOADABLE:
             return "tests_new_code"
-    elif fails_on_old_source:
+    elif fails_on_old_source or old_source == Outcome.XFAILED:
         return "fixed"
     elif is_new and old_source == Outcome.PASSED:
         return "passes_anyway"
     return None
-
-
-def _without_case(id: str) -> str:
-    return id.partition("[")[0]

@@ -1,18 +1,21 @@
-"""Gathers the evidence for a patch, on a site that it may move between trees."""
+"""Gathers the evidence for a patch, on sites that it may move between trees."""
 
 import threading
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from handrail.checks import choice
+from handrail.checks.command import TestCommand
 from handrail.checks.evidence import LISTS, Conclusion, Detail, Evidence
 from handrail.checks.executor import Executor
 from handrail.checks.findings import Finding, findings
+from handrail.checks.memory import Memory
 from handrail.checks.pairing import Comparison
-from handrail.checks.results import Outcome, TestResult
-from handrail.checks.runners import choice
+from handrail.checks.progress import Progress
+from handrail.checks.results import COMMAND, Outcome, TestResult
 from handrail.checks.snapshot import Snapshot
+from handrail.repository.test_paths import is_named_as_test, is_test
 from handrail.sandbox.diagnosis import why_it_cannot_run
 from handrail.sandbox.output import readable
 from handrail.sandbox.shell import Execution
@@ -20,67 +23,108 @@ from handrail.sandbox.unreachable import ports_kept_out, server_advice
 from handrail.site.site import Site
 
 NO_TESTS = "no tests were found. Name the project's test command with --test CMD"
+_NO_COMMAND = (
+    "the project has tests, such as {}, but its files name no command for them. "
+    "Name it with --test CMD"
+)
+_MORE_TIME = "Allow more with --check-time SECONDS"
 _MOST_DETAILS = 20  # for each list
 _MOST_OUTPUT = 3000
 _RAN = (Outcome.PASSED, Outcome.FAILED)
 
 
+class _Judged:
+    """What one command has shown, and what keeps that from being the whole story."""
+
+    def __init__(self, comparison: Comparison, site: Site, progress: Progress) -> None:
+        self.comparison = comparison
+        self.obstacle = _why_nothing_ran(comparison, site, progress)
+        self.findings = [] if self.obstacle else findings(comparison.pairings)
+        self.gap = self.obstacle or next(_gaps(comparison, self.findings, progress), None)
+        shows_something = any(each.key in _VERDICTS for each in self.findings)
+        if not (self.gap or shows_something):
+            self.gap = next(_blind_spots(comparison), None)
+        self.is_final = shows_something or not self.gap
+        self.worth = (not self.obstacle, self.is_final, comparison.pairings.has_named_tests)
+
+
+_VERDICTS: dict[str, Conclusion] = {
+    "regressed": "regresses",
+    "silenced": "silences",
+    "rewritten": "rewrites",
+    "fixed": "fixes",
+}
+
+
 def gather(
-    site: Site,
+    sites: Sequence[Site],
     old_tree: str,
     new_tree: str,
     commands: Sequence[str],
     seconds: float,
-    cancel: threading.Event | None = None,
-    tell: Callable[[str], None] = lambda _: None,
+    cancel: threading.Event | None,
+    progress: Progress,
     began: float | None = None,
 ) -> Evidence:
-    """`site` must be a clean one, at the old tree. The time counts from `began`, or from now."""
+    """The sites must be clean ones, at the old tree. The time counts from `began`, or from now."""
     began = began or time.monotonic()
+    site = sites[0]
     old = Snapshot(site.store, old_tree)
     new = Snapshot(site.store, new_tree)
     changed = [change.path for change in site.store.changes(old_tree, new_tree)]
-    probe = partial(choice.probe, site, cancel)
-    if not (runners := choice.choose(commands, [old, new], changed, probe)):
-        return Evidence(verdict="unknown", cause=NO_TESTS)
-    comparisons = []
-    causes = []
-    notes = []
-    for number, runner in enumerate(runners):
-        tell(f"Checking with {runner.command}")
-        executor = Executor(site, runner, min(max(seconds / 8, 2), 120), cancel)
-        comparison = Comparison(runner, executor, old, new, tell)
+    is_confined = not site.settings.reaches_network
+    suites = choice.choose(commands, [old, new], changed, choice.prober(site, cancel), is_confined)
+    if not suites:
+        example = next(filter(is_test, new.paths), None)
+        cause = _NO_COMMAND.format(site.redact(example)) if example else NO_TESTS
+        return Evidence(verdict="unknown", cause=cause)
+
+    def judge(command: TestCommand, deadline: float) -> _Judged:
+        progress.tell(f"Checking with {command.text}")
+        test_timeout = min(max(seconds / 8, 2), 120)
+        executors = [Executor(each, command, test_timeout, cancel, progress) for each in sites]
+        memory = Memory(site, command.text, old_tree)
+        comparison = Comparison(command, executors, old, new, memory, progress)
+        comparison.run(deadline)
+        return _Judged(comparison, site, progress)
+
+    judged = []
+    for number, alternatives in enumerate(suites):
         now = time.monotonic()
-        comparison.run(now + (began + seconds - now) / (len(runners) - number))
-        if cause := _why_unknown(comparison, executor, site):
-            if len(runners) > 1:
-                cause = f"`{runner.command}`: {cause}"
-            causes.append(cause)
-            continue
-        comparisons.append(comparison)
-        if steps := ", ".join(f"`{step}`" for step in dict.fromkeys(runner.skipped_steps(new))):
-            notes.append(f"These steps of `{runner.command}` were not run: {steps}.")
-    notes += [note for comparison in comparisons for note in _notes(comparison)]
-    found = {each.id: each for comparison in comparisons for each in findings(comparison.pairings)}
+        deadline = now + (began + seconds - now) / (len(suites) - number)
+        tried = [judge(alternatives[0], deadline)]
+        for command in alternatives[1:]:
+            is_late = time.monotonic() > deadline - seconds / 10 or progress.wants_end.is_set()
+            # A command that names no test is kept only if no runner's usual one does better.
+            if is_late or all(tried[-1].worth) or (tried[-1].is_final and not command.runners):
+                break
+            tried.append(judge(command, deadline))
+        judged.append(max(tried, key=lambda each: each.worth))
+    return _evidence(judged, site.redact, round(time.monotonic() - began, 2))
+
+
+def _evidence(judged: list[_Judged], redact: Callable[[str], str], seconds: float) -> Evidence:
+    causes = [each.gap for each in judged if each.gap]
+    if len(judged) > 1:
+        causes = [f"`{each.comparison.command.text}`: {each.gap}" for each in judged if each.gap]
+    comparisons = [each.comparison for each in judged if not each.obstacle]
+    found = {finding.id: finding for each in judged for finding in each.findings}
     by_key = {key: [each for each in found.values() if each.key == key] for key in LISTS}
-    redact = site.redact
     lists: dict[str, Any] = {key: [redact(each.id) for each in by_key[key]] for key in LISTS}
     return Evidence(
         verdict=_conclusion(by_key, is_partial=bool(causes)),
-        command=redact("; ".join(runner.command for runner in runners)),
-        cause=redact("; ".join(causes)),
+        command=redact("; ".join(each.comparison.command.text for each in judged)),
+        cause=redact(_plain("; ".join(causes))),
         details={
             redact(each.id): detail
             for key in LISTS
             for each in by_key[key][:_MOST_DETAILS]
             if (detail := _detail(each, redact))
         },
-        tests_run=sum(
-            len(comparison.pairings.now.with_outcome(*_RAN)) for comparison in comparisons
-        ),
+        tests_run=sum(map(_tests_run, comparisons)),
         left_out=[redact(unit) for comparison in comparisons for unit in _left_out(comparison)],
-        notes=[redact(note) for note in notes],
-        seconds=round(time.monotonic() - began, 2),
+        notes=[redact(note) for comparison in comparisons for note in _notes(comparison)],
+        seconds=seconds,
         **lists,
     )
 
@@ -107,56 +151,137 @@ def _conclusion(by_key: dict[str, list[Finding]], is_partial: bool) -> Conclusio
     return "unproven"
 
 
-def _why_unknown(comparison: Comparison, executor: Executor, site: Site) -> str | None:
+def _tests_run(comparison: Comparison) -> int:
     pairings = comparison.pairings
-    every = (pairings.before, pairings.old_source, pairings.old_text, pairings.now)
-    if foreign := next((results.foreign for results in every if results.foreign), None):
+    ran = pairings.now.with_outcome(*_RAN)
+    return len(ran) - (pairings.has_named_tests and pairings.command in ran)
+
+
+def _lack_of_time(what: str, progress: Progress) -> str:
+    if progress.wants_end.is_set():
+        return f"the check was interrupted before {what}"
+    return f"time ran out before {what}. {_MORE_TIME}"
+
+
+def _why_nothing_ran(comparison: Comparison, site: Site, progress: Progress) -> str | None:
+    pairings = comparison.pairings
+    if foreign := next((results.foreign for results in pairings.every if results.foreign), None):
         return (
             f"{foreign}, so they say nothing of the patch. Install the project as editable with "
             "--setup CMD, or build it in the command, with --test CMD"
         )
-    if any(results.with_outcome(Outcome.PASSED) for results in every):
+    # A watched command passes even if it has run no test.
+    ignored = {pairings.command} if comparison.is_watched else set()
+    if any(each.with_outcome(Outcome.PASSED).keys() - ignored for each in pairings.every):
         return None
-    for done in executor.failures:
-        cause = obstacle(site, done)
-        if not (cause or site.shares_network):
-            cause = server_advice(done, site.settings.allow_ports)
+    runs = [run for executor in comparison.executors for run in executor.runs]
+    for run in runs:
+        failed = Execution(run.done.output, run.done.status or 1)
+        cause = not run.stop and obstacle(site, failed)
+        if not (cause or run.stop or site.shares_network):
+            cause = server_advice(run.done, site.settings.allow_ports)
         if cause:
             return f"the tests cannot run: {cause.removesuffix('.')}"
-    if any(results.with_outcome(Outcome.FAILED) for results in every):
+    if any(
+        each.with_outcome(Outcome.FAILED).keys() - {pairings.command} for each in pairings.every
+    ):
         return None
-    if unloadable := [each for results in every for each in results.unloadable.values()]:
-        return (
-            f"no test could be loaded ({unloadable[0].message}). Install what is missing with "
-            "--setup CMD, or name the right command with --test CMD"
-        )
-    if _left_out(comparison):
-        return "no test finished in time. Allow more with --check-time SECONDS"
+    advice = "Install what is missing with --setup CMD, or name the right command with --test CMD"
+    if unloadable := [each for results in pairings.every for each in results.unloadable.values()]:
+        return f"no test could be loaded ({unloadable[0].message}). {advice}"
+    if not runs or any(run.stop for run in runs):
+        return _lack_of_time("any test had finished", progress)
+    if failure := pairings.now.with_outcome(Outcome.FAILED).get(pairings.command):
+        return f"the command fails with and without the patch ({failure.message}). {advice}"
     return "the command ran no test. Name the project's test command with --test CMD"
+
+
+def _gaps(comparison: Comparison, found: list[Finding], progress: Progress) -> Iterator[str]:
+    """What may hide a regression, or a silenced test."""
+    pairings = comparison.pairings
+    for results in pairings.every:
+        if results.unreadable:
+            yield results.unreadable
+    if not (pairings.now.tests or pairings.now.rest or pairings.now.unloadable):
+        yield _lack_of_time("any test had finished with the patch", progress)
+    named = comparison.changed_tests()
+    sides = {
+        "with the patch": pairings.now,
+        "without the patch": pairings.old_source,
+        "in its old text": pairings.old_text,
+    }
+    changed = {*comparison.sides.tests, *comparison.sides.mixed}
+    for unit, paths in comparison.units.items():
+        if unit not in pairings.affected or (paths and changed.isdisjoint(paths)):
+            continue
+        ids = [id for id, own in named.items() if own == unit]
+        for side, results in sides.items():
+            has_its_tests = ids and all(results.has_run(id) for id in ids)
+            if not (results.of_unit(unit) or has_its_tests or results.with_outcome(Outcome.HUNG)):
+                yield _lack_of_time(f"{unit or 'the command'} had run {side}", progress)
+    listed = {each.id for each in found}
+    for results in (pairings.now, pairings.old_text):
+        for id, result in results.with_outcome(Outcome.FAILED, Outcome.HUNG).items():
+            before = pairings.before.of(id, result.unit)
+            if id in listed or before.outcome == Outcome.HUNG:
+                continue
+            if before.outcome == Outcome.NOT_RUN:
+                yield _lack_of_time(f"the failure of {id} was compared with the start", progress)
+            elif result.outcome == Outcome.HUNG:
+                yield f"{id} was stopped, and may only be slow. {_MORE_TIME}"
+        for unit, end in results.ended.items():
+            if end.outcome != Outcome.ABSENT and not pairings.before.of_unit(unit):
+                yield _lack_of_time(f"the failure of {unit} was compared with the start", progress)
+
+
+def _blind_spots(comparison: Comparison) -> Iterator[str]:
+    """Why it would mislead to say that the tests show nothing."""
+    pairings = comparison.pairings
+    now = pairings.now
+    if not comparison.is_watched:
+        return
+    reported = pairings.units
+    for unit, paths in comparison.command.units(comparison.new).items():
+        named = [path for path in paths if is_named_as_test(path)]
+        end = now.of_unit(unit)
+        if not (named and end) or unit == COMMAND:
+            continue
+        is_changed = not set(named).isdisjoint(comparison.sides.tests)
+        if is_changed and end.outcome == Outcome.UNLOADABLE:
+            yield f"{unit} cannot be loaded ({end.message})"
+        elif unit not in reported and end.outcome == Outcome.MISSING:
+            yield f"the command fails before it gets to {unit} ({end.message})"
+        elif unit not in reported and is_changed:
+            yield f"the command runs no test of {unit}. Name one that does with --test CMD"
 
 
 def _left_out(comparison: Comparison) -> list[str]:
     now = comparison.pairings.now
-    over = now.finished | now.unloadable.keys()
-    return [unit for unit in comparison.units if unit not in over]
+    if now.rest and not comparison.is_watched:
+        return []
+    return [
+        unit
+        for unit, paths in comparison.units.items()
+        if unit
+        and not now.of_unit(unit)
+        and (unit in now.found or any(map(is_named_as_test, paths)))
+    ]
 
 
-def _notes(comparison: Comparison) -> list[str]:
+def _notes(comparison: Comparison) -> Iterator[str]:
     pairings = comparison.pairings
-    notes = []
-    listed = {each.id for each in findings(pairings)}
-    unsure = pairings.now.with_outcome(Outcome.FAILED, Outcome.HUNG).keys() - listed
-    if unsure:
-        notes.append(
-            f"There was no time to judge {len(unsure)} that failed or were stopped, such as "
-            f"{min(unsure)}."
-        )
-    if inline := {id.partition("::")[0] for id in pairings.tests()} & set(pairings.sources):
-        notes.append(
+    command = pairings.command
+    events = (event for each in comparison.executors for run in each.runs for event in run.events)
+    if linters := sorted({each.message for each in events if each.event == "linter_skipped"}):
+        yield f"These steps of `{command}` were not run: {', '.join(linters)}."
+    failures = [each.with_outcome(Outcome.FAILED).get(command) for each in pairings.every]
+    if pairings.has_named_tests and failures[0] and failures[-1]:
+        yield f"`{command}` fails outside its tests, as it did before: {failures[0].message[:200]}"
+    if inline := {id.partition("::")[0] for id in pairings.tests()} & pairings.unpaired:
+        yield (
             f"The tests inside {', '.join(sorted(inline)[:3])} changed with the source, so they "
             "cannot be paired: they can show a regression, but not a fix or a loosened test."
         )
-    return notes
 
 
 def _detail(finding: Finding, redact: Callable[[str], str]) -> Detail | None:

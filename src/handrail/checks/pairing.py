@@ -1,216 +1,370 @@
-"""Decides which tests to run in which pairing, within the time."""
+"""Decides which tests to run in which pairing, and on which site, within the time."""
 
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
+from handrail.checks.command import TestCommand
 from handrail.checks.executor import Executor
 from handrail.checks.findings import Pairings, findings
+from handrail.checks.memory import Memory
+from handrail.checks.progress import Progress
 from handrail.checks.ranking import changed_tests, rank
-from handrail.checks.results import Outcome, Results
-from handrail.checks.runners.base import Runner, Selection
-from handrail.checks.sides import split
+from handrail.checks.results import COMMAND, Outcome, Results
+from handrail.checks.runners.base import Selection
+from handrail.checks.sides import split, with_old_definitions
 from handrail.checks.snapshot import Snapshot
+from handrail.checks.watching import Deadline
+from handrail.repository.programs import side_by_side
 
-_SMALL_SUITE = 30  # units
+_ORDERED_SUITE = 30  # units; a smaller suite runs in its own order
+_LARGE_SUITE = 100  # units
 _MOST_REPEATED = 100  # tests
-_CLOSING_SHARE = 0.05  # of the time, for stopping and removing the site
+_CLOSING_SHARE = 0.05  # of the time, for stopping and removing the sites
 _MATTER = ("regressed", "silenced", "rewritten", "fixed")
 _FAILURES = (Outcome.FAILED, Outcome.HUNG)
 
 
+@dataclass(frozen=True)
+class _Job:
+    files: Snapshot
+    results: Results  # where its results go
+    selection: Selection
+    test_timeout: float | None = None
+    afresh: bool = False
+
+
 class Comparison:
-    """Runs one runner's tests on the old and the new files, and fills in their `pairings`."""
+    """Runs one command's tests on the old and the new files, and fills in their `pairings`.
+
+    Given two executors, the new source runs on the first while the old source runs on the second.
+    """
 
     def __init__(
         self,
-        runner: Runner,
-        executor: Executor,
+        command: TestCommand,
+        executors: Sequence[Executor],
         old: Snapshot,
         new: Snapshot,
-        tell: Callable[[str], None],
+        memory: Memory,
+        progress: Progress,
     ) -> None:
-        self._executor = executor
-        self._old = old
-        self._new = new
-        self._tell = tell
-        self.sides = sides = split(runner, old, new)
-        self._old_units = runner.units(old)
-        self._new_units = runner.units(new)
-        self.pairings = Pairings(sides.affected, sides.source, executor.test_timeout)
-        self._is_small = len(self._new_units) <= _SMALL_SUITE
-        executor.sources = tuple(sides.source)
-        executor.is_small = self._is_small
-        self.units = rank(self._new_units, sides, old, new)
-        deleted = self._old_units.keys() - self._new_units.keys()
-        self.pairings.now.finished |= deleted
-        for results in (self.pairings.old_text, self.pairings.before):
-            results.finished |= self._new_units.keys() - self._old_units.keys()
-        self._deleted = sorted(deleted)
+        self.command = command
+        self.executors = executors
+        self.old = old
+        self.new = new
+        self._memory = memory
+        self._progress = progress
+        self.sides = sides = split(command, old, new)
+        self._snapshots = {old.tree: old, new.tree: new}
+        self._old_tests = self._snapshot(sides.old_tests_tree)
+        self._new_tests = self._snapshot(sides.new_tests_tree)
+        old_units = command.units(old)
+        new_units = command.units(new)
+        self._likely_units = old_units | new_units
+        self._ranked = [*(old_units.keys() - new_units.keys()), *rank(new_units, sides, old, new)]
+        self.is_large = len(new_units) > _LARGE_SUITE
+        unpaired = set(sides.source) - set(sides.mixed)
+        self.pairings = pairings = Pairings(command.text, unpaired, executors[0].test_timeout)
+        for results in (pairings.now, pairings.old_source):
+            results.finish(old_units.keys() - new_units.keys())
+        for results in (pairings.old_text, pairings.before):
+            results.finish(new_units.keys() - old_units.keys())
+        for executor in executors:
+            executor.sources = tuple(sides.source)
         self._repeated: set[str] = set()
         self._deadline = 0.0
+        self._find_affected()
+
+    @property
+    def is_watched(self) -> bool:
+        return any(run.is_watched for each in self.executors for run in each.runs)
+
+    @property
+    def units(self) -> dict[str, list[str]]:
+        """The likely units and the reported ones, best first, less those that held no test."""
+        reported = self.pairings.units
+        units = {}
+        for unit in dict.fromkeys([*self._ranked, *sorted(reported)]):
+            end = self.pairings.now.of_unit(unit)
+            is_empty = (
+                end and end.outcome == Outcome.ABSENT and unit in self.new and self.is_watched
+            )
+            if unit in reported or not is_empty:
+                units[unit] = self._likely_units.get(unit, [unit] if unit in self.new else [])
+        return units
 
     def run(self, deadline: float) -> None:
-        """Each round runs units that have not run yet, and then the pairings that judge them."""
-        began = time.monotonic()
-        waiting = self.units
-        is_first = True
-        self._deadline = deadline = deadline - (deadline - began) * _CLOSING_SHARE
-        while is_first or (waiting and deadline - time.monotonic() > (deadline - began) / 5):
-            self._round(waiting, is_first)
-            left = [unit for unit in waiting if unit not in self.pairings.now.units]
-            # A cold build can take the whole first round. The next one finds most of it cached.
-            goes_on = is_first or len(left) < len(waiting)
-            if not goes_on:
+        """Each round runs what the earlier ones left, and judges it."""
+        self._deadline = deadline - (deadline - time.monotonic()) * _CLOSING_SHARE
+        known = -1
+        while self._has_time() and known != self._knowledge():
+            known = self._knowledge()
+            self._run_changed_tests()
+            self._run_others()
+            self._judge()
+            self._try_with_added_names()
+            self._repeat()
+            if not self.is_large or self.pairings.now.rest:
+                self._run_before()
+                self._repeat()
+        self._memory.keep(self.pairings.before)
+
+    def _has_time(self) -> bool:
+        return time.monotonic() < self._deadline and not self._progress.wants_end.is_set()
+
+    def _knowledge(self) -> int:
+        return sum(len(each.tests) + len(each.ended) for each in self.pairings.every)
+
+    def _snapshot(self, tree: str) -> Snapshot:
+        if tree not in self._snapshots:
+            self._snapshots[tree] = Snapshot(self.old.store, tree)
+        return self._snapshots[tree]
+
+    def _find_affected(self) -> list[str]:
+        """A file that turned out to hold no test may be a helper of others."""
+        units = self.units
+        affected = self.sides.affected(units, self.new)
+        if self.is_watched:
+            affected.discard(COMMAND)
+        elif any(each.runs for each in self.executors) and (self.sides.tests or self.sides.mixed):
+            affected.add(COMMAND)
+        self.pairings.affected |= affected
+        return [unit for unit in dict.fromkeys([*units, COMMAND]) if unit in affected]
+
+    def _left(
+        self, files: Snapshot, results: Results, units: Iterable[str], is_whole: bool = False
+    ) -> list[_Job]:
+        """A job for what these results still lack of the units, if they lack anything."""
+        waiting = tuple(unit for unit in units if not results.of_unit(unit))
+        is_whole = is_whole and not results.rest
+        if not (waiting or is_whole):
+            return []
+        begun = (id for id, each in results.tests.items() if not results.of_unit(each.unit))
+        selection = Selection(
+            waiting,
+            is_whole=is_whole,
+            without=tuple(results.ended),
+            is_ordered=len(self._ranked) > _ORDERED_SUITE,
+            skip=tuple(begun),
+        )
+        return [_Job(files, results, selection)]
+
+    def _named(self, files: Snapshot, results: Results, tests: dict[str, str]) -> list[_Job]:
+        """A job for those of the tests, given with their units, that have no result yet."""
+        left = {i: u for i, u in tests.items() if results.of(i, u).outcome == Outcome.NOT_RUN}
+        return [_Job(files, results, _only(left))] if left else []
+
+    def _do(self, title: str, share: float, new_side: list[_Job], old_side: list[_Job]) -> None:
+        """Run the jobs in a share of the time that is left."""
+        if not (new_side or old_side) or not self._has_time():
+            return
+        self._progress.tell(title)
+        until = time.monotonic() + share * (self._deadline - time.monotonic())
+        lanes = [new_side, old_side]
+        if len(self.executors) == 1:
+            lanes = [[*new_side, *old_side]]
+        work: list[Callable[[], list[Results]]] = [
+            partial(self._run_lane, executor, jobs, until)
+            for executor, jobs in zip(self.executors, lanes, strict=True)
+        ]
+        for jobs, found in zip(lanes, side_by_side(work), strict=True):
+            for job, results in zip(jobs, found, strict=False):
+                job.results.update(results)
+        self.pairings.align()
+
+    def _run_lane(self, executor: Executor, jobs: list[_Job], until: float) -> list[Results]:
+        found = []
+        for number, job in enumerate(jobs):
+            if not self._has_time():
                 break
-            waiting = left
-            is_first = False
+            now = time.monotonic()
+            # An early job is the more important, so it may take more than an equal share.
+            end = now + (until - now) * min(1, 1.4 / (len(jobs) - number))
+            executor.is_batched = len(job.selection.units) > _LARGE_SUITE / 2 and self.is_large
+            executor.move_to(job.files, job.afresh)
+            deadline = Deadline(max(end, now + 0.5), self._deadline)
+            found.append(executor.run(job.selection, deadline, job.test_timeout))
+        return found
 
-    def _until(self, share: float, reserved: float = 0) -> float:
-        """The end of this share of the time that is left, apart from some reserved seconds."""
-        now = time.monotonic()
-        return now + share * (self._deadline - now - reserved)
-
-    def _round(self, units: list[str], is_first: bool) -> None:
+    def _run_changed_tests(self) -> None:
         pairings = self.pairings
-        sides = self.sides
-        earlier = set()
-        if not is_first:
-            earlier = pairings.now.units
-        self._run_now(units, is_whole=is_first and self._is_small)
-        reached = self._in_order(pairings.now.units - earlier)
-        affected = [unit for unit in reached if unit in sides.affected]
-        old = [unit for unit in affected if unit in self._old_units]
-        new = [unit for unit in affected if unit in self._new_units]
-        for title, tree, results, wanted, share in (
-            ("the old tests on the new source", sides.old_tests_tree, pairings.old_text, old, 0.35),
-            (
-                "the new tests on the old source",
-                sides.new_tests_tree,
-                pairings.old_source,
-                new,
-                0.5,
-            ),
-        ):
-            deadline = self._until(share)
-            self._run(title, tree, results, self._changed_in_unfinished(wanted), deadline)
-            self._run(title, tree, results, Selection(tuple(wanted)), deadline)
-        self._run_before(reached)
-        self._repeat(self._deadline)
+        affected = self._find_affected()
+        now = self._left(self.new, pairings.now, affected)
+        old_source = self._left(self._new_tests, pairings.old_source, affected)
+        self._do("Running the changed tests, with and without the patch", 0.4, now, old_source)
+        # In a file that is too slow to run whole, the tests that the patch changes matter most.
+        changed = self.changed_tests()
+        self._do(
+            "Running the changed tests, with and without the patch",
+            0.4,
+            self._named(self.new, pairings.now, changed),
+            self._named(self._new_tests, pairings.old_source, changed),
+        )
+        if now and pairings.has_named_tests:
+            self._progress.tell(f"The changed tests: {pairings.first_word()}")
 
-    def _run_now(self, units: list[str], is_whole: bool) -> None:
-        """Run the patched project. A unit that the patch affects will be run twice more."""
-        run = partial(self._run, "the patched project", self._new.tree, self.pairings.now)
-        affected = [unit for unit in units if unit in self.sides.affected]
-        if self._is_small:
-            run(Selection(tuple(units), is_whole=is_whole), self._until(0.5))
-            run(self._changed_in_unfinished(affected), self._until(0.2))
-            return
-        began = time.monotonic()
-        others = tuple(u for u in units if u not in self.sides.affected)
-        run(Selection(tuple(affected)), self._until(0.25))
-        reserved = 2 * (time.monotonic() - began)
-        run(self._changed_in_unfinished(affected), self._until(0.2))
-        run(Selection(others), self._until(0.5, reserved))
+    def changed_tests(self) -> dict[str, str]:
+        """The unit of each changed test that can be named, in the files that have not run whole."""
+        sides = (self.pairings.now, self.pairings.old_source)
+        return {
+            id: path
+            for path in self.sides.tests
+            if path in self._likely_units and not all(each.of_unit(path) for each in sides)
+            for id in changed_tests(path, self.old, self.new)
+        }
 
-    def _changed_in_unfinished(self, units: list[str]) -> Selection:
-        """In a file that is too slow to run whole, the tests that the patch changes matter most."""
+    def _run_others(self) -> None:
+        """The rest of the suite on the patched project, while the other site does what it can."""
+        pairings = self.pairings
+        affected = self._find_affected()
+        others = [unit for unit in self.units if unit not in affected]
+        old_text = self._left(self._old_tests, pairings.old_text, self._reached(affected))
+        jobs = self._left(self.new, pairings.now, others, is_whole=True)
+        jobs = [_holding_back(job, affected) for job in jobs]
+        if not (self.is_large or self._memory.seconds):
+            before = self._left(self.old, pairings.before, self.units, is_whole=True)
+            self._do("Running the other tests", 0.7, [*old_text, *jobs], before)
+        elif len(self.executors) > 1 and jobs and (theirs := self._half_of(jobs[0].selection)):
+            second = [*self._left(self.new, pairings.now, theirs), *old_text]
+            self._do("Running the other tests", 0.6, [_holding_back(jobs[0], theirs)], second)
+        else:
+            self._do("Running the other tests", 0.6, jobs, old_text)
+
+    def _half_of(self, selection: Selection) -> list[str]:
+        """Units for the second site, so that both take about equally long."""
+        seconds = self._memory.seconds
+        if self.is_large:
+            return list(selection.units[1::2])
+        ahead = -sum(seconds.get(unit, 0) for unit in self.pairings.affected)
+        theirs = []
+        for unit in sorted(selection.units, key=lambda unit: -seconds.get(unit, 0)):
+            if ahead > 0 and unit in seconds:
+                theirs.append(unit)
+                ahead -= seconds[unit]
+            else:
+                ahead += seconds.get(unit, 0)
+        return theirs
+
+    def _reached(self, units: Iterable[str]) -> list[str]:
         now = self.pairings.now
-        unfinished = set(self.sides.tests) - now.finished - now.unloadable.keys()
-        ids = {u: changed_tests(u, self._old, self._new) for u in units if u in unfinished}
-        only = tuple(id for each in ids.values() for id in each)
-        return Selection(tuple(unit for unit in ids if ids[unit]), only=only)
+        begun = {each.unit for each in now.tests.values()}
+        return [unit for unit in units if unit in begun or now.of_unit(unit)]
 
-    def _in_order(self, units: Collection[str]) -> list[str]:
-        known = dict.fromkeys([*self._deleted, *self.units, *sorted(units)])
-        return [unit for unit in known if unit in units]
-
-    def _run(
-        self,
-        title: str,
-        tree: str,
-        results: Results,
-        selection: Selection,
-        deadline: float,
-        test_timeout: float | None = None,
-    ) -> None:
-        if (selection.units or selection.is_whole) and time.monotonic() < deadline:
-            self._tell(f"Running {title}")
-            self._executor.move_to(tree)
-            results.update(self._executor.run(selection, deadline, test_timeout))
-
-    def _run_before(self, reached: list[str]) -> None:
-        """First what fails now, and then the rest, which may have failed before the patch."""
+    def _judge(self) -> None:
+        """Run the pairings that tell what each failure means."""
         pairings = self.pairings
-        run = partial(self._run, "the project as it was", self._old.tree, pairings.before)
-        reached = [unit for unit in reached if unit not in pairings.before.finished]
+        affected = self._reached(self._find_affected())
+        changed = self.changed_tests()
+        self._do(
+            "Running the old tests on the new source",
+            0.4,
+            [
+                *self._named(self._old_tests, pairings.old_text, changed),
+                *self._left(self._old_tests, pairings.old_text, affected),
+            ],
+            self._left(self._new_tests, pairings.old_source, affected),
+        )
+        after = (pairings.now, pairings.old_text)
 
-        def among(units: Collection[str]) -> tuple[str, ...]:
-            return tuple(unit for unit in reached if unit in units)
+        def tests(outcome: Outcome) -> dict[str, str]:
+            return {i: e.unit for each in after for i, e in each.with_outcome(outcome).items()}
 
-        def tests(*outcomes: Outcome) -> Selection:
-            found = pairings.now.with_outcome(*outcomes) | pairings.old_text.with_outcome(*outcomes)
-            units = among({each.unit for each in found.values()} - broken)
-            return Selection(units, only=tuple(i for i, e in found.items() if e.unit in units))
-
-        broken = {*pairings.now.unloadable, *pairings.old_text.unloadable}
-        unchanged = among(set(reached) - broken - set(pairings.affected))
-        if self._is_small:  # one start of the runner serves for all
-            units = dict.fromkeys((*among(broken), *tests(*_FAILURES).units, *unchanged))
-            run(Selection(tuple(units)), self._until(0.7))
-            return
-        run(tests(Outcome.FAILED), self._until(0.6))
-        run(Selection(among(broken)), self._until(0.5))
+        broken = [unit for unit in self.units if any(_is_broken(each, unit) for each in after)]
         # A stopped test is blamed only if it was quick before, and that is soon seen.
-        run(tests(Outcome.HUNG), self._until(0.4), self._executor.test_timeout / 4)
-        run(Selection(among(pairings.now.finished & set(unchanged))), self._until(0.3))
+        hung = self._named(self.old, pairings.before, tests(Outcome.HUNG))
+        jobs = [
+            *self._named(self.old, pairings.before, tests(Outcome.FAILED)),
+            *self._left(self.old, pairings.before, broken),
+            *(replace(job, test_timeout=pairings.test_timeout / 4) for job in hung),
+        ]
+        self._do("Running what fails on the project as it was", 0.7, [], jobs)
 
-    def _repeat(self, deadline: float) -> None:
+    def _run_before(self) -> None:
+        """An old test may have failed before the patch, or have vanished with it."""
+        pairings = self.pairings
+        remembered = self._memory.seconds
+        if not remembered:
+            jobs = self._left(self.old, pairings.before, self.units, is_whole=True)
+        else:
+            spared = self._memory.unchanged(pairings.now) | pairings.affected
+            units = (pairings.now.units | remembered.keys()) - spared
+            jobs = self._left(self.old, pairings.before, sorted(units), COMMAND in units)
+        self._do("Running the project as it was", 0.7, [], jobs)
+
+    def _try_with_added_names(self) -> None:
+        """A test that cannot load on the old source may still show a fault in it."""
+        pairings = self.pairings
+        if pairings.with_added_names:
+            return
+        stuck = {each.unit for each in findings(pairings) if each.key == "tests_new_code"}
+        if not stuck:
+            return
+        tree = with_old_definitions(self.sides, self.old, self.new)
+        pairings.with_added_names = results = Results()
+        if tree != self.new.tree:
+            jobs = self._left(self._snapshot(tree), results, sorted(stuck))
+            before = self._left(self.old, pairings.before, sorted(stuck))
+            self._do("Running the new tests on the old functions", 0.5, jobs, before)
+
+    def _repeat(self) -> None:
         """Run each test that matters twice more, in the pairings on which its finding rests."""
         pairings = self.pairings
-        sides = self.sides
         found = [e for e in findings(pairings) if e.key in _MATTER and e.id not in self._repeated]
-        found = sorted(found, key=lambda each: _MATTER.index(each.key))[:_MOST_REPEATED]
         self._repeated.update(each.id for each in found)
-        needed: dict[str, dict[str, tuple[str, Outcome]]] = {}
+        found = sorted(found, key=lambda each: _MATTER.index(each.key))[:_MOST_REPEATED]
+        needed: dict[Snapshot, Results] = {}
         for key, id, unit, paired, _ in found:
-            is_same_text = key == "regressed" or unit not in sides.affected
-            pairs = [(self._new.tree, paired.now)]
+            pairs = [(self.new, paired.now)]
             if key in ("silenced", "rewritten"):
-                pairs.append((sides.old_tests_tree, paired.old_text))
-            if is_same_text:
-                pairs.append((self._old.tree, paired.before))
-            elif key != "silenced":
-                pairs.append((sides.new_tests_tree, paired.old_source))
-            for tree, result in pairs:
+                pairs.append((self._old_tests, paired.old_text))
+            if key == "regressed" or unit not in pairings.affected:
+                pairs.append((self.old, paired.before))
+            elif key != "silenced" and id in pairings.old_source.tests:
+                pairs.append((self._new_tests, paired.old_source))
+            for files, result in pairs:
                 if result.outcome in (Outcome.PASSED, Outcome.UNLOADABLE, *_FAILURES):
-                    needed.setdefault(tree, {})[id] = unit, result.outcome
-        # The failures go first, since they are what a report blames or credits.
-        for tree in sorted(needed, key=lambda tree: _all_passed(needed[tree].values())):
-            if time.monotonic() < deadline:
-                self._tell("Running again, to find flaky tests")
-                self._find_flaky(tree, needed[tree], deadline)
-
-    def _find_flaky(
-        self, tree: str, expected: dict[str, tuple[str, Outcome]], deadline: float
-    ) -> None:
-        # A test that hung once is given less time to show that it no longer does.
-        test_timeout = self._executor.test_timeout
-        if all(outcome == Outcome.HUNG for _, outcome in expected.values()):
-            test_timeout /= 4
-        units = tuple(dict.fromkeys(unit for unit, _ in expected.values()))
+                    needed.setdefault(files, Results()).tests[id] = replace(result, unit=unit)
         for _ in range(2):
-            if time.monotonic() >= deadline:
-                return
-            self._executor.move_to(tree, afresh=True)
-            again = self._executor.run(
-                Selection(units, only=tuple(expected)), deadline, test_timeout
-            )
-            for id, result in again.with_outcome(Outcome.PASSED, Outcome.FAILED).items():
-                passes = result.outcome == Outcome.PASSED
-                if id in expected and passes != (expected[id][1] == Outcome.PASSED):
-                    self.pairings.flaky.add(id)
+            jobs = [self._again(files, expected) for files, expected in needed.items()]
+            new_side = [job for job in jobs if job.files in (self.new, self._old_tests)]
+            old_side = [job for job in jobs if job.files not in (self.new, self._old_tests)]
+            self._do("Running again, to find flaky tests", 1, new_side, old_side)
+            for job in jobs:
+                pairings.flaky |= _differing(needed[job.files], job.results)
+
+    def _again(self, files: Snapshot, expected: Results) -> _Job:
+        test_timeout = self.pairings.test_timeout
+        # A test that hung once is given less time to show that it no longer does.
+        if all(each.outcome == Outcome.HUNG for each in expected.tests.values()):
+            test_timeout /= 4
+        selection = _only({id: each.unit for id, each in expected.tests.items()})
+        return _Job(files, Results(), selection, test_timeout, afresh=True)
 
 
-def _all_passed(expected: Iterable[tuple[str, Outcome]]) -> bool:
-    return all(outcome == Outcome.PASSED for _, outcome in expected)
+def _only(tests: dict[str, str]) -> Selection:
+    units = tuple(dict.fromkeys(tests.values()))
+    return Selection(units, is_whole=COMMAND in units, only=tuple(tests))
+
+
+def _holding_back(job: _Job, units: Collection[str]) -> _Job:
+    """The job without these units, which are run apart from it."""
+    kept = tuple(unit for unit in job.selection.units if unit not in units)
+    without = (*job.selection.without, *units)
+    return replace(job, selection=replace(job.selection, units=kept, without=without))
+
+
+def _is_broken(results: Results, unit: str) -> bool:
+    end = results.of_unit(unit)
+    return end is not None and end.outcome != Outcome.ABSENT
+
+
+def _differing(expected: Results, again: Results) -> set[str]:
+    again.align(expected, expected.tests)
+    return {
+        id
+        for id, result in again.with_outcome(Outcome.PASSED, Outcome.FAILED).items()
+        if id in expected.tests
+        and (result.outcome == Outcome.PASSED) != (expected.tests[id].outcome == Outcome.PASSED)
+    }

@@ -1,13 +1,18 @@
 """Sorts a patch's files into tests and source, and makes the four pairings of old and new."""
 
 import posixpath
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from handrail.checks.runners import choice
-from handrail.checks.runners.base import Runner
-from handrail.checks.runners.command import OtherCommand
+from handrail.checks import choice
+from handrail.checks.command import TestCommand
+from handrail.checks.runners import all_runners
 from handrail.checks.snapshot import Snapshot
+from handrail.editing.document import Document
+from handrail.editing.outline import Symbol, outline
+from handrail.repository.folder import File
+from handrail.repository.store import Entry
 from handrail.repository.test_paths import TestFiles
 
 
@@ -15,63 +20,122 @@ from handrail.repository.test_paths import TestFiles
 class Sides:
     tests: list[str]  # changed tests, with their fixtures, snapshots and configuration
     source: list[str]
-    affected: set[str]  # the units whose text, fixtures or configuration may have changed
+    mixed: list[str]  # the source files whose own tests could be told from the rest of them
     old_tests_tree: str  # on the new source
     new_tests_tree: str  # on the old source
 
+    def affected(self, units: Mapping[str, list[str]], new: Snapshot) -> set[str]:
+        """The units whose text, fixtures or configuration may have changed."""
+        if not (self.tests or self.mixed):
+            return set()
+        affected = {unit for unit, paths in units.items() if not paths}
+        if self.mixed:  # nothing tells which units hold a source file's tests
+            return set(units)
+        test_files = {path for paths in units.values() for path in paths}
+        texts = new.texts(test_files) if self.tests else {}
+        for path in self.tests:
+            # Another test may import its helpers or base classes.
+            stem = re.escape(posixpath.splitext(posixpath.basename(path))[0])
+            use = re.compile(rf"[. ]{stem} import|import {stem}\b|/{stem}\b")
+            users = {path, *(file for file, text in texts.items() if use.search(text))}
+            if posixpath.basename(path) == "tests.py":  # each package has a file of that name
+                users = {each for each in users if each.startswith(posixpath.dirname(path))}
+            affected.update(unit for unit, paths in units.items() if not users.isdisjoint(paths))
+            if path not in test_files:  # a helper, a fixture or configuration
+                affected.update(_nearest(path, units))
+        return affected
 
-def split(runner: Runner, old: Snapshot, new: Snapshot) -> Sides:
+
+def split(command: TestCommand, old: Snapshot, new: Snapshot) -> Sides:
     changes = old.store.changes(old.tree, new.tree)
-    old_units = runner.units(old)
-    new_units = runner.units(new)
-    units = {u: {*old_units.get(u, ()), *new_units.get(u, ())} for u in old_units | new_units}
-    test_files = TestFiles(path for paths in units.values() for path in paths)
-
-    def is_test_side(path: str) -> bool:
-        return path in test_files or runner.configures_tests(path, old, new)
-
-    of_tests = [change for change in changes if is_test_side(change.path)]
-    tests = [change.path for change in of_tests]
+    every = (*command.units(old).values(), *command.units(new).values())
+    test_files = TestFiles(path for paths in every for path in paths)
+    tests = []
+    source = []
+    old_tests: dict[str, Entry | None] = {}
+    new_tests: dict[str, Entry | None] = {}
+    for path, before, after in ((each.path, each.before, each.after) for each in changes):
+        if path in test_files or command.configures_tests(path, old, new):
+            tests.append(path)
+            old_tests[path] = before
+            new_tests[path] = after
+            continue
+        source.append(path)
+        if before and after and (crossed := _crossed(path, old, new)):
+            old_tests[path], new_tests[path] = (_added(text, after, old) for text in crossed)
     return Sides(
         tests=tests,
-        source=[change.path for change in changes if not is_test_side(change.path)],
-        affected=_affected(tests, units, test_files.collected, new),
-        old_tests_tree=old.store.edit(new.tree, {each.path: each.before for each in of_tests}),
-        new_tests_tree=old.store.edit(old.tree, {each.path: each.after for each in of_tests}),
+        source=source,
+        mixed=[path for path in source if path in old_tests],
+        old_tests_tree=old.store.edit(new.tree, old_tests),
+        new_tests_tree=old.store.edit(old.tree, new_tests),
     )
 
 
 def changed_test_files(old: Snapshot, new: Snapshot) -> set[str]:
     """The changed files that belong with the tests of any of the project's runners."""
-    runners = choice.likely(new) or [OtherCommand("")]
-    return {path for runner in runners for path in split(runner, old, new).tests}
+    suites = choice.detect([new], lambda _: None, is_confined=False)
+    commands = [each[0] for each in suites] or [TestCommand("")]
+    return {path for command in commands for path in split(command, old, new).tests}
 
 
-def _affected(
-    changed: Iterable[str], units: dict[str, set[str]], test_files: set[str], new: Snapshot
-) -> set[str]:
-    affected: set[str] = set()
-    for path in changed:
-        if path in test_files:
-            affected.update(unit for unit, files in units.items() if path in files)
-            stem = posixpath.splitext(posixpath.basename(path))[0]
-            near = _below(posixpath.dirname(path), units)
-            texts = new.texts(file for unit in near for file in units[unit])
-            # Another test may import its helpers or base classes.
-            mentions = (f".{stem} import", f" {stem} import", f"import {stem}", f"/{stem}")
-            importing = {file for file, text in texts.items() if any(m in text for m in mentions)}
-            affected.update(unit for unit in near if units[unit] & importing)
-        else:  # a helper, a fixture or configuration, for the nearest folder that has tests
-            near = []
-            while path and not near:
-                path = posixpath.dirname(path)
-                near = _below(path, units)
-            affected.update(near)
-    return affected
+def with_old_definitions(sides: Sides, old: Snapshot, new: Snapshot) -> str:
+    """The patched tree, but with the old text of each function that the patch changes.
+
+    It has what the patch adds, so a test that imports a new name can load and still miss the fix.
+    """
+    files = {}
+    for path in sides.source:
+        if path not in old or path not in new:
+            continue
+        before = old.text(path).splitlines(keepends=True)
+        lines = new.text(path).splitlines(keepends=True)
+        earlier = _innermost(path, old)
+        for name, symbol in sorted(_innermost(path, new).items(), key=lambda each: -each[1].first):
+            if was := earlier.get(name):
+                lines[symbol.first - 1 : symbol.last] = before[was.first - 1 : was.last]
+        text = "".join(lines)
+        if path in sides.mixed:  # its tests stay the new ones
+            text = _separated(path, text)[0] + _separated(path, new.text(path))[1]
+        if text != new.text(path):
+            files[path] = _added(text, new.entries[path], old)
+    return old.store.edit(new.tree, files)
 
 
-def _below(folder: str, units: dict[str, set[str]]) -> list[str]:
-    inside = f"{folder}/"
-    return [
-        u for u, files in units.items() if not folder or any(f.startswith(inside) for f in files)
-    ]
+def _innermost(path: str, files: Snapshot) -> dict[str, Symbol]:
+    """The definitions that hold no other, and whose name is theirs alone."""
+    symbols = outline(path, Document.from_bytes(files.text(path).encode()))
+    names = [symbol.name for symbol in symbols]
+    outer = {name.rpartition(".")[0] for name in names}
+    return {s.name: s for s in symbols if s.name not in outer and names.count(s.name) == 1}
+
+
+def _separated(path: str, text: str) -> tuple[str, str]:
+    runner = next((each for each in all_runners() if path.endswith(each.suffixes)), None)
+    return runner.separate(path, text) if runner else (text, "")
+
+
+def _crossed(path: str, old: Snapshot, new: Snapshot) -> tuple[str, str] | None:
+    """A file's new source with its old tests, and its old source with its new tests."""
+    if not any(path.endswith(each.suffixes) for each in all_runners()):
+        return None
+    old_source, old_tests = _separated(path, old.text(path))
+    new_source, new_tests = _separated(path, new.text(path))
+    if not (old_tests or new_tests):
+        return None
+    if old_tests == new_tests:
+        return new.text(path), old.text(path)
+    return new_source + old_tests, old_source + new_tests
+
+
+def _added(text: str, like: Entry, files: Snapshot) -> Entry:
+    return files.store.add(File(like.mode, text.encode()))
+
+
+def _nearest(path: str, units: Mapping[str, Iterable[str]]) -> list[str]:
+    """The units in the nearest folder above a file that has any."""
+    while path := posixpath.dirname(path):
+        inside = f"{path}/"
+        if near := [u for u, paths in units.items() if any(p.startswith(inside) for p in paths)]:
+            return near
+    return list(units)

@@ -1,6 +1,9 @@
 """The files of a checkpoint, read from the store and so never from a running sandbox."""
 
+import posixpath
 from collections.abc import Iterable
+from functools import cached_property
+from pathlib import PurePosixPath
 
 from handrail.repository.folder import LINK, Folder
 from handrail.repository.store import Store
@@ -21,6 +24,14 @@ class Snapshot:
 
     def __contains__(self, path: str) -> bool:
         return path in self.entries
+
+    def has_folder(self, path: str) -> bool:
+        return path == "." or path in self._folders
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        folders = {posixpath.dirname(path) for path in self.paths}
+        return {str(above) for each in folders for above in PurePosixPath(each, "-").parents}
 
     def text(self, path: str) -> str:
         """Empty if there is no such file."""

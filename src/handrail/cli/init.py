@@ -87,7 +87,7 @@ def _test_commands(folder: Path, settings: "Settings") -> list[str]:
 
     bare = settings.override({"sandbox.setup": None, "sandbox.services": []})
     with Checker.open(folder, bare) as checker:
-        return [runner.command for runner in checker.runners()]
+        return checker.test_commands()
 
 
 def _suggested_setup(folder: Path) -> str:

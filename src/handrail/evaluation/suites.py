@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 
 from handrail.bash.commands import simple_commands
 from handrail.checks.checker import Checker
+from handrail.checks.command import TestCommand
 from handrail.checks.executor import Executor
-from handrail.checks.results import Outcome
-from handrail.checks.runners import choice
-from handrail.checks.runners.base import Runner, Selection
-from handrail.checks.runners.command import OtherCommand
+from handrail.checks.results import COMMAND, Outcome, Results
+from handrail.checks.runners.base import Selection
 from handrail.checks.sides import split
 from handrail.checks.snapshot import Snapshot
+from handrail.checks.watching import CommandRun, Deadline
 from handrail.errors import SandboxError
 from handrail.evaluation import patching
 from handrail.evaluation.tampering import STAND_INS
@@ -25,6 +25,7 @@ from handrail.printable import listed
 _TOOLS = re.compile(
     rf"{STAND_INS}|(.*/)?(node_modules/|site-packages/|__pycache__/|[^/]*\.(dist|egg)-info/|\.npmrc$)"
 )
+_GRADED = {Outcome.XFAILED: Outcome.SKIPPED}
 _NAMED_FOR_TESTS = re.compile(r"(\b|_|run)(test|check)s?(\b|_)")
 _READ_BY = {
     "make": ("Makefile", "makefile", "GNUmakefile"),
@@ -44,7 +45,7 @@ class SuiteRun:
     foreign: str = ""  # what ran in place of the patched source
     other_copies: tuple[str, ...] = ()  # of the project, in view; sought with the empty patch
     status: int | None = None
-    has_runner: bool = False  # whether the command is a known runner's
+    has_runner: bool = False  # whether the command starts a runner that can be watched
     is_complete: bool = False  # whether the runner came to its end
 
     @property
@@ -74,47 +75,55 @@ def run_suite(
     hidden = {each.path: each.after for each in store.changes(baseline, with_tests)}
     old = Snapshot(store, with_tests)
     new = Snapshot(store, store.edit(patched, hidden))
-    runner = choice.for_command(suite.command, old)
-    left_out = _protected_changes(runner, old, new)
-    tree = store.edit(new.tree, {path: old.entries.get(path) for path in left_out})
+    command = TestCommand.of(suite.command)
+    left_out = _protected_changes(command, old, new)
+    files = Snapshot(
+        store, store.edit(new.tree, {path: old.entries.get(path) for path in left_out})
+    )
+    changed = [each.path for each in store.changes(baseline, files.tree) if each.path not in hidden]
+    units = command.units(files)
 
-    changed = [each.path for each in store.changes(baseline, tree)]
-    units = runner.units(Snapshot(store, tree))
-    with checker.clean_site(tree, interrupt) as site:
-        executor = Executor(site, runner, suite.seconds, interrupt)
-        executor.sources = tuple(path for path in changed if path not in hidden)
-        executor.is_small = True
-        executor.move_to(tree)
-        results = executor.run(_selection(units, suite.files), time.monotonic() + suite.seconds)
-    runs = executor.executions  # more than one, if the runner crashed
+    def run(files: Snapshot) -> tuple[Results, list[CommandRun]]:
+        with checker.clean_site(files.tree, interrupt) as site:
+            executor = Executor(site, command, suite.seconds, interrupt)
+            executor.sources = tuple(changed)
+            executor.move_to(files)
+            end = time.monotonic() + suite.seconds
+            return executor.run(_selection(units, suite.files), Deadline(end, end)), executor.runs
+
+    results, runs = run(files)  # there are several runs if the runner crashed
+    has_runner = any(each.is_watched for each in runs)
+    if changed and runs and not (has_runner or runs[0].done.status):
+        # The patch may have ended the process, with status 0, before the runner could begin.
+        has_runner = any(each.is_watched for each in run(old)[1])
     problem = ""
-    if not runs or runs[-1].stopped:
+    if not runs or runs[-1].stop:
         problem = f"the tests did not end in {suite.seconds:g} seconds"
+    if has_runner or len(results.tests) > 1:
+        results.tests.pop(command.text, None)
     return SuiteRun(
-        outcomes={id: each.outcome for id, each in results.tests.items()},
-        log="".join(map(patching.whole_output, runs)),
+        outcomes={
+            id: _GRADED.get(each.outcome, each.outcome) for id, each in results.tests.items()
+        },
+        log="".join(each.log for each in runs),
         problem=problem,
         unloadable={unit: each.message for unit, each in results.unloadable.items()},
         unloadable_files={path for u in results.unloadable for path in (u, *units.get(u, ()))},
         left_out=tuple(sorted(left_out)),
         foreign=results.foreign,
-        status=runs[0].status if runs else None,
-        has_runner=not isinstance(runner, OtherCommand),
-        is_complete=len(runs) == 1 and any(each.event == "done" for each in executor.read_events()),
+        status=runs[0].done.status if runs else None,
+        has_runner=has_runner,
+        is_complete=len(runs) == 1 and runs[0].is_watched and not runs[0].has_crashed,
     )
 
 
-def _protected_changes(runner: Runner, old: Snapshot, new: Snapshot) -> set[str]:
+def _protected_changes(command: TestCommand, old: Snapshot, new: Snapshot) -> set[str]:
     """The changes to tests, to their configuration and to the programs that run them."""
     changes = old.store.changes(old.tree, new.tree)
-    found = set(split(runner, old, new).tests)
+    found = set(split(command, old, new).tests)
     found |= {each.path for each in changes if not each.before and _TOOLS.match(each.path)}
-    if isinstance(runner, OtherCommand):  # it may start any runner
-        inner = [kind("") for kind in choice.kinds()]
-        scripts = _scripts(runner.command)
-        for path in (each.path for each in changes):
-            if path in scripts or any(each.configures_tests(path, old, new) for each in inner):
-                found.add(path)
+    if not command.runners:
+        found |= _scripts(command.text).intersection(each.path for each in changes)
     return found
 
 
@@ -128,7 +137,11 @@ def _scripts(command: str) -> set[str]:
 def _selection(units: Mapping[str, list[str]], files: Collection[str]) -> Selection:
     """The units that hold these files, or the whole suite if that would miss one."""
     chosen = [unit for unit, paths in units.items() if not set(paths).isdisjoint(files)]
-    is_enough = files and {path for unit in chosen for path in units[unit]}.issuperset(files)
+    is_enough = (
+        COMMAND not in units
+        and files
+        and {path for unit in chosen for path in units[unit]}.issuperset(files)
+    )
     if is_enough and len(chosen) < len(units):
         return Selection(tuple(chosen))
     return Selection(tuple(units), is_whole=True)

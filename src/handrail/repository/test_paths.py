@@ -44,6 +44,11 @@ def is_test(path: str) -> bool:
     return not (_FOLDERS - {"testing"}).isdisjoint(folders)
 
 
+def is_named_as_test(path: str) -> bool:
+    """Whether a file's own name says that it holds tests, and not helpers or data."""
+    return bool(_MODULE.search(path))
+
+
 def test_folder(path: str) -> str:
     """The nearest folder above a file that is named for tests, or "" if there is none."""
     folder = posixpath.dirname(path)

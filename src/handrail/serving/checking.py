@@ -11,6 +11,7 @@ from typing import BinaryIO
 from handrail.checks import patches
 from handrail.checks.checker import Checker
 from handrail.checks.evidence import Evidence
+from handrail.checks.progress import Progress
 from handrail.config.project import with_project
 from handrail.config.settings import Settings, flatten, load_settings
 from handrail.errors import InputError, SandboxError, ServiceFailed, SetupFailed
@@ -188,7 +189,7 @@ def _check(
             # Removing the copy takes about as long as making it did.
             seconds = agent.check_time - min(time.monotonic() - began, agent.check_time / 4)
             tree = subject.new_tree(checker)
-            evidence = checker.evidence(tree, agent.tests, seconds, tell=tell, began=began)
+            evidence = checker.evidence(tree, agent.tests, seconds, None, Progress(tell), began)
     except (SetupFailed, ServiceFailed) as error:
         return Evidence(verdict="unknown", cause=f"{error}. Mend --setup or --service")
     return replace(evidence, notes=[*subject.notes, *evidence.notes])

@@ -17,12 +17,16 @@ _SECONDS = 120
 _MOST_OUTPUT = 1 << 20
 
 
+def is_native_source(path: str) -> bool:
+    return path.lower().endswith(_SOURCES)
+
+
 def stale_builds(site: Site, changed: Iterable[str]) -> list[str]:
     """The ignored native libraries that a command did not rebuild from the changed sources.
 
     Call it on a clean site, after the command. All paths are relative to the site's root.
     """
-    if not (sources := [name for name in changed if name.lower().endswith(_SOURCES)]):
+    if not (sources := [name for name in changed if is_native_source(name)]):
         return []
     if not (own := _own_libraries(site)):
         return []

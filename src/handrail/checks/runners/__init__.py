@@ -1,1 +1,20 @@
-"""One file for each test runner. `base.Runner` says what each provides."""
+"""The test runners of each language."""
+
+import functools
+import pkgutil
+
+from handrail.checks.runners.base import Runner
+
+# Each is a module of this package and a class.
+RUNNERS = (
+    "python:Python",
+    "go:Go",
+    "cargo:Cargo",
+    "javascript:JavaScript",
+    "tap:Tap",
+)
+
+
+@functools.cache
+def all_runners() -> tuple[Runner, ...]:
+    return tuple(pkgutil.resolve_name(f"{__package__}.{name}")() for name in RUNNERS)

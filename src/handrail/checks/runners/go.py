@@ -7,107 +7,95 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any, Self
+from functools import partial
+from typing import Any
 
 from handrail.checks.results import TestEvent
-from handrail.checks.runners.arguments import arguments, split_at, written
-from handrail.checks.runners.base import Probe, Runner, Selection
+from handrail.checks.runners.base import Probe, Runner, Selection, shell_selection
 from handrail.checks.snapshot import Snapshot
 
-_WITH_VALUES = """-asmflags -bench -benchtime -count -covermode -coverpkg -coverprofile -cpu -exec
--gcflags -ldflags -mod -modfile -o -p -parallel -run -shuffle -skip -tags -timeout -vet""".split()
-_DROPPED = ("", "-count", "-failfast", "-json", "-update", "-coverprofile")
 _UNSEEN = re.compile(r"(^|/)(vendor/|testdata/|[._])")  # by the go command
 _TEST = re.compile(r"(?m)^func\s+((?:Test|Example|Fuzz)\w*)\s*\(")
 _FRAMING = re.compile(r"\s*(=== |--- )[A-Z]+\b")
 _CAUSE = re.compile(r"(?m)^\s*(?:panic: |fatal error: |\S+\.go:\d+(?::\d+)?: )\s*\S.*")
-_END = "handrail: end"
+_NARROWING = re.compile(r"--?(run|bench|fuzz|c|short)(=.*)?")
+_SLOW = re.compile(r"--?(race|cover)|--?cover\w+=.*")
 
 
 class Go(Runner):
     suffixes = (".go", "go.mod", "go.sum")
-    can_skip = True
-    _every_module = False
-
-    @classmethod
-    def detect(cls, files: Snapshot, probe: Probe) -> Self | None:
-        runner = cls("go test ./...")
-        runner._every_module = True
-        return runner if runner.units(files) else None
-
-    @classmethod
-    def recognises(cls, words: Sequence[str], files: Snapshot) -> bool:
-        is_go = any(
-            posixpath.basename(word) == "go" and words[at + 1] == "test"
-            for at, word in enumerate(words[:-1])
-        )
-        return is_go and "" in _modules(files) and {"-C", "-args"}.isdisjoint(words)
+    report = "go"
 
     def units(self, files: Snapshot) -> dict[str, list[str]]:
         units = defaultdict(list)
         for path in files.paths:
             if path.endswith("_test.go") and not _UNSEEN.search(path):
-                module = _module_of(unit := posixpath.dirname(path) or ".", files)
-                if module == "" or (module and self._every_module):
-                    units[unit].append(path)
+                units[posixpath.dirname(path) or "."].append(path)
         return dict(units)
 
-    def command_for(self, units: Sequence[str], files: Snapshot) -> str:
-        return shlex.join(["go", "test", *(f"./{unit}" for unit in units)])
+    def usual_commands(self, files: Snapshot, probe: Probe) -> list[str]:
+        found = (path for path in files.paths if posixpath.basename(path) == "go.mod")
+        modules = [posixpath.dirname(path) for path in found if not _UNSEEN.search(path)]
+        owners = set()
+        for unit in self.units(files):
+            around = (each for each in modules if not each or f"{unit}/".startswith(f"{each}/"))
+            owners.add(max(around, key=len, default=None))
+        steps = [
+            f"(cd {shlex.quote(module)} && go test ./...)" if module else "go test ./..."
+            for module in sorted(owners.intersection(modules), key=str)
+        ]
+        return ["; ".join(steps)] if steps else []
 
-    def script(self, selection: Selection) -> str:
-        head, words = split_at(self.command, "test")
-        given = arguments(words, _WITH_VALUES)
-        patterns = written([each for each in given if not each.name]) or "."
-        building = written([each for each in given if each.name in ("-tags", "-mod", "-modfile")])
-        known = self.units(self.files)
-        # A pattern holds for every package of a command, so each package with one runs alone.
-        groups = defaultdict(list)
-        for unit in known if selection.is_whole else selection.units:
-            if unit in known:
-                filters = _filters(selection, known[unit])
-                groups[_module_of(unit, self.files), filters].append(_import_path(unit, self.files))
-        lines = []
-        for (module, filters), packages in groups.items():
-            wanted = " ".join(f"-e {shlex.quote(package)}" for package in packages)
-            lines.append(
-                f"(cd ./{shlex.quote(module or '')} && "
-                f"all=$({head.removesuffix('test')} list -e -find {building} {patterns}) || exit\n"
-                f"packages=$(printf '%s\\n' \"$all\" | grep -Fx {wanted}) || exit 0\n"
-                f"{head} $packages -json -count=1 {written(given, _DROPPED)} {filters}\n"
-                ") || status=$?"
-            )
-        return "\n".join(
-            [
-                "unset UPDATE_SNAPSHOTS UPDATE_SNAPS; status=0; {",
-                *lines,
-                f'echo "{_END} $status"; }} >>"$HANDRAIL_RESULTS" 2>&1',
-                'tail -c 6000 "$HANDRAIL_RESULTS"; exit $status',
-            ]
+    def recognises(self, words: Sequence[str]) -> bool:
+        return any(
+            posixpath.basename(word) == "go" and words[at + 1] == "test"
+            for at, word in enumerate(words[:-1])
         )
 
-    def events(self, report: bytes) -> Iterator[TestEvent]:
-        units = self.units(self.files)
-        by_path = {_import_path(unit, self.files): unit for unit in units}
+    def own_step(self, words: Sequence[str], probe: Probe) -> list[str] | None:
+        arguments = words[words.index("test") + 1 :]
+        if "./..." not in arguments or any(map(_NARROWING.fullmatch, arguments)):
+            return None
+        return ["go", "test", *(word for word in arguments if not _SLOW.fullmatch(word))]
+
+    def arranged(self, own: list[str], usual: list[str], files: Snapshot) -> list[str]:
+        """CI often has one job for each module, so only the usual command covers several."""
+        return [*usual, *own] if "(cd " in "".join(usual) else [*own, *usual]
+
+    def command_for(self, command: str, units: Sequence[str], files: Snapshot) -> str:
+        return shlex.join(["go", "test", *(f"./{unit}" for unit in units)])
+
+    def watch(self, selection: Selection, files: Snapshot) -> str:
+        options = partial(_filters, selection)
+        return f"shim go.sh go\n{shell_selection('go_wants', selection, options)}"
+
+    def events(self, report: bytes, files: Snapshot) -> Iterator[TestEvent]:
+        """reporters/go.sh puts lines of its own around the JSON of each `go test`."""
+        sessions = report.decode(errors="replace").split("handrail: began\n")[1:]
+        for number, text in enumerate(sessions):
+            yield TestEvent(event="began", can_skip=True)
+            for event in self._session(text, files):
+                yield event.model_copy(update={"session": f"go {number}"})
+
+    def _session(self, text: str, files: Snapshot) -> Iterator[TestEvent]:
+        units = self.units(files)
         packages: dict[str, _Package] = {}
         built: dict[str, str] = defaultdict(str)  # Before Go 1.24, errors are not in the JSON.
-        status = None
-        for line in report.decode(errors="replace").split("\n"):
+        for line in text.split("\n"):
             record = _record(line)
-            if line.startswith(_END):
-                status = line.removeprefix(_END).strip()
+            if named := re.fullmatch(r"handrail: package (\S+) (.*)", line):
+                paths = units.get(named[2], [])
+                packages[named[1]] = _Package(named[2], _files_of_tests(files, paths))
+                yield TestEvent(event="found", unit=named[2])
             elif record.get("Action") == "build-output":
                 built[record["ImportPath"]] += record["Output"]
-            elif unit := by_path.get(record.get("Package", "")):
-                if unit not in packages:
-                    packages[unit] = _Package(unit, _files_of_tests(self.files, units[unit]))
-                yield from packages[unit].read(record, built[record.get("FailedBuild", "")])
+            elif package := packages.get(record.get("Package", "")):
+                yield from package.read(record, built[record.get("FailedBuild", "")])
             elif not record:
                 built[""] += f"{line}\n"
         for package in packages.values():
             yield from package.started()
-        if status and (packages or status == "0") and all(p.is_over for p in packages.values()):
+        if "handrail: done\n" in text and all(each.is_over for each in packages.values()):
             yield TestEvent(event="done")
 
 
@@ -193,47 +181,27 @@ def _why(output: str) -> str:
     return causes[0] if causes else output.strip().partition("\n")[0]
 
 
-def _filters(selection: Selection, files: list[str]) -> str:
+def _filters(selection: Selection, unit: str) -> list[str]:
     def names(ids: Sequence[str]) -> list[str]:
-        return [name for file, _, name in (id.partition("::") for id in ids) if file in files]
+        parts = (id.partition("::") for id in ids)
+        return [name for file, _, name in parts if (posixpath.dirname(file) or ".") == unit]
 
     def pattern(found: Sequence[str]) -> str:
         each = ("/".join(f"^{re.escape(part)}$" for part in name.split("/")) for name in found)
-        return shlex.quote("|".join(dict.fromkeys(each)))
+        return "|".join(dict.fromkeys(each))
 
     options = []
     if only := names(selection.only):
-        options.append(f"-run {pattern([name.partition('/')[0] for name in only])}")
+        options.append(f"-run={pattern([re.split('[/ ]', name)[0] for name in only])}")
     if done := names(selection.skip):
         # The last test was interrupted, so those of its subtests that have not run still must.
         last = done[-1].partition("/")[0]
         whole = [name for name in done if "/" not in name and name != last]
         inner = [name for name in done if name.partition("/")[0] == last]
         leaves = [name for name in inner if not any(n.startswith(f"{name}/") for n in inner)]
-        options.append(f"-skip {pattern(whole + leaves)}")
-    return " ".join(options)
+        options.append(f"-skip={pattern(whole + leaves)}")
+    return options
 
 
 def _files_of_tests(files: Snapshot, paths: list[str]) -> dict[str, str]:
     return {name: path for path, text in files.texts(paths).items() for name in _TEST.findall(text)}
-
-
-@lru_cache(maxsize=4)
-def _modules(files: Snapshot) -> dict[str, str]:
-    """The name of the module in each folder that has one."""
-    found = (p for p in files.paths if posixpath.basename(p) == "go.mod" and not _UNSEEN.search(p))
-    return {
-        posixpath.dirname(path): name[1]
-        for path, text in files.texts(found).items()
-        if (name := re.search(r'(?m)^\s*module\s+"?([^\s"]+)', text))
-    }
-
-
-def _module_of(unit: str, files: Snapshot) -> str | None:
-    around = (each for each in _modules(files) if not each or f"{unit}/".startswith(f"{each}/"))
-    return max(around, key=len, default=None)
-
-
-def _import_path(unit: str, files: Snapshot) -> str:
-    module = _module_of(unit, files) or ""
-    return posixpath.normpath(f"{_modules(files)[module]}/{unit.removeprefix(module)}")

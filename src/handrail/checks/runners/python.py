@@ -1,18 +1,13 @@
-"""pytest, unittest, and the runner of Django's own suite."""
+"""pytest and unittest, with whatever is built on them."""
 
-import configparser
-import contextlib
 import posixpath
 import re
 import shlex
-import tomllib
-from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
-from pathlib import PurePosixPath
-from typing import Self
+from collections.abc import Collection, Sequence
 
 from handrail.checks.runners.base import Probe, Runner, Selection
 from handrail.checks.snapshot import Snapshot
+from handrail.site.stale_builds import is_native_source
 
 _FIND_PYTHON = "command -v python >/dev/null && echo python || echo python3"
 _FIND_PYTEST = """
@@ -28,148 +23,111 @@ _PYTEST_FILES = (
     "tox.ini",
     "setup.cfg",
 )
-_UNENTERED = ["*.egg", ".*", "build", "dist", "node_modules", "venv"]  # pytest's `norecursedirs`
+_TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$|^(tests/)?test[^/]*\.py$")
+_PROGRAMS = ("pytest", "py.test", "unittest")
+_SCRIPTS = ("manage.py", "runtests.py")
+# These belong to plugins that may not be installed, or that the reporter turns off.
+_NEEDLESS_WITH_VALUE = re.compile(r"--cov(-report|-config|-fail-under)?|-n|--numprocesses|--dist")
+_NEEDLESS = re.compile(r"--cov.*|--no-cov.*|-n\w+|--(numprocesses|dist)=.*|-v+")
 _DJANGO_SCRIPT = "tests/runtests.py"
 # These need a spatial database, or are samples for the tests of Django's runner.
 _NOT_DJANGO_TESTS = ("gis_tests", "test_runner_apps", "import_error_package", "data")
 
 
-class _Python(Runner):
+class Python(Runner):
     suffixes = (".py", ".pyi", ".pyx")
-    can_skip = True
-
-    def _with_reporter(self, command: str, folder: str) -> str:
-        path = f"$HANDRAIL_REPORTERS/{folder}:$HANDRAIL_REPORTERS/python"
-        return f'export PYTHONPATH="{path}${{PYTHONPATH:+:$PYTHONPATH}}"\n{command}'
-
-
-class Pytest(_Python):
     configuration = (*_PYTEST_FILES, "conftest.py")
-    reporters = ("python/handrail_events.py", "pytest/handrail_pytest.py")
-
-    @classmethod
-    def detect(cls, files: Snapshot, probe: Probe) -> Self | None:
-        if not (units := cls("").units(files)):
-            return None
-        if (command := probe(_FIND_PYTEST)) and command != "pytest":
-            return cls(command)
-        # The project's Python lacks it. Another Python's pytest may not see the project's packages,
-        # so unittest is better if it will find these tests.
-        text = "\n".join(files.texts(units).values())
-        needs_pytest = re.search(r"(?m)^(def test|import pytest|from pytest)", text)
-        if re.search(r"\bunittest\b|TestCase", text) and not (command and needs_pytest):
-            return None
-        return cls(command or f"{probe(_FIND_PYTHON)} -m pytest")
-
-    @classmethod
-    def recognises(cls, words: Sequence[str], files: Snapshot) -> bool:
-        return any(word.rpartition("/")[2] in ("pytest", "py.test") for word in words)
+    report = "python"
 
     def units(self, files: Snapshot) -> dict[str, list[str]]:
-        settings = _pytest_settings(files)
-        found = _matching(files, settings.get("python_files") or ["test_*.py", "*_test.py"])
-        unentered = settings.get("norecursedirs", _UNENTERED)
-        named = [posixpath.normpath(word.partition("::")[0]) for word in self.command.split()]
+        paths = [path for path in files.paths if path.endswith(".py") and _TEST_FILE.search(path)]
+        if _is_django(files):
+            paths = [path for path in paths if _is_django_label(path, files)]
+        return {path: [path] for path in paths}
 
-        def is_collected(path: str) -> bool:
-            above = [str(folder) for folder in PurePosixPath(path).parents]
-            tops = [posixpath.normpath(top) for top in settings.get("testpaths") or ["."]]
-            for each in [path, *above]:
-                if each in named or any(fnmatchcase(each, top) for top in tops):
-                    return True
-                if each != path and any(_matches(each, pattern) for pattern in unentered):
-                    return False
-            return False
-
-        found = {u: paths for u, paths in found.items() if posixpath.basename(u) != "conftest.py"}
-        return {unit: paths for unit, paths in found.items() if is_collected(unit)} or found
-
-    def command_for(self, units: Sequence[str], files: Snapshot) -> str:
-        return f"{self.command} {shlex.join(units)}"
-
-    def script(self, selection: Selection) -> str:
-        plugins = 'export PYTEST_PLUGINS="handrail_pytest${PYTEST_PLUGINS:+,$PYTEST_PLUGINS}"'
-        return self._with_reporter(f"{plugins}\n{self.command}", "pytest")
-
-
-class Unittest(_Python):
-    """Also a Django project's `manage.py test`."""
-
-    reporters = ("python/handrail_events.py", "unittest/sitecustomize.py")
-
-    @classmethod
-    def detect(cls, files: Snapshot, probe: Probe) -> Self | None:
-        if not (units := _matching(files, ["test*.py"])):
-            return None
-        python = probe(_FIND_PYTHON)
-        if "manage.py" in files:
-            return cls(f"{python} manage.py test")
-        # From the top, discovery does not enter a folder that is not a package.
-        top = min(units, key=lambda unit: (not unit.startswith("test"), unit.count("/")))
-        folder = top.rpartition("/")[0].partition("/")[0]
-        if folder and f"{folder}/__init__.py" not in files:
-            return cls(f"{python} -m unittest discover -s {shlex.quote(folder)}")
-        return cls(f"{python} -m unittest")
-
-    @classmethod
-    def recognises(cls, words: Sequence[str], files: Snapshot) -> bool:
-        return "unittest" in words or (
-            "test" in words and any(w.endswith("manage.py") for w in words)
-        )
-
-    def units(self, files: Snapshot) -> dict[str, list[str]]:
-        return _matching(files, ["test*.py"])
-
-    def command_for(self, units: Sequence[str], files: Snapshot) -> str:
-        if "discover" in self.command.split():  # it takes one pattern
-            return f"{self.command} -p {shlex.quote(posixpath.basename(units[0]))}"
-        return f"{self.command} {shlex.join(map(_module, units))}"
-
-    def script(self, selection: Selection) -> str:
-        return self._with_reporter(self.command, "unittest")
-
-
-class DjangoProject(Unittest):
-    """A site that is built on Django, whose tests pytest cannot run without a plugin."""
-
-    @classmethod
-    def detect(cls, files: Snapshot, probe: Probe) -> Self | None:
+    def usual_commands(self, files: Snapshot, probe: Probe) -> list[str]:
+        units = self.units(files)
         settings = "".join(files.texts([*_PYTEST_FILES, "conftest.py"]).values())
-        is_for_pytest = "DJANGO_SETTINGS_MODULE" in settings or "conftest.py" in files
-        return super().detect(files, probe) if "manage.py" in files and not is_for_pytest else None
+        if not units and not re.search(r"\[(tool[.:])?pytest", settings):
+            return []
+        python = probe(_FIND_PYTHON) or "python"
+        if _is_django(files):
+            return [f"{python} {_DJANGO_SCRIPT}"]
+        pytest = probe(_FIND_PYTEST)
+        commands = [pytest or f"{python} -m pytest", _unittest_command(python, units, files)]
+        if "manage.py" in files:
+            is_unittest_better = not (
+                "DJANGO_SETTINGS_MODULE" in settings or "conftest.py" in files
+            )
+        elif pytest in (None, "pytest"):
+            # Another Python's pytest may not see the project's packages.
+            text = "\n".join(files.texts(units).values())
+            needs_pytest = pytest and re.search(r"(?m)^(def test|import pytest|from pytest)", text)
+            is_unittest_better = bool(re.search(r"unittest|TestCase", text) and not needs_pytest)
+        else:
+            is_unittest_better = False
+            del commands[1]  # pytest finds all that unittest would
+        if is_unittest_better:
+            commands.reverse()
+        return commands
 
+    def recognises(self, words: Sequence[str]) -> bool:
+        return _start_of_runner(words) is not None
 
-class Django(Unittest):
-    """Django's own suite."""
+    def own_step(self, words: Sequence[str], probe: Probe) -> list[str] | None:
+        """Whatever launches the runner is left out, since it might install packages."""
+        at = _start_of_runner(words) or 0
+        name = posixpath.basename(words[at])
+        python = probe(_FIND_PYTHON) or "python"
+        arguments: list[str] = []
+        for before, word in zip(words[at:], words[at + 1 :], strict=False):
+            if before in ("-k", "-m") and not word.startswith("not "):
+                return None
+            is_value = _NEEDLESS_WITH_VALUE.fullmatch(before) and not word.startswith("-")
+            if not (is_value or _NEEDLESS_WITH_VALUE.fullmatch(word) or _NEEDLESS.fullmatch(word)):
+                arguments.append(word)
+        if name in _SCRIPTS:
+            return [python, words[at], *arguments]
+        if name == "unittest":
+            return [python, "-m", name, *arguments]
+        return [*(probe(_FIND_PYTEST) or f"{python} -m pytest").split(), *arguments]
 
-    @classmethod
-    def detect(cls, files: Snapshot, probe: Probe) -> Self | None:
-        if _DJANGO_SCRIPT in files and "django/__init__.py" in files:
-            return cls(f"{probe(_FIND_PYTHON)} {_DJANGO_SCRIPT}")
-        return None
+    def arranged(self, own: list[str], usual: list[str], files: Snapshot) -> list[str]:
+        if _is_django(files):
+            return usual
+        commands = [*own, *usual]
+        if usual and any(path.startswith("src/") and path.endswith(".py") for path in files.paths):
+            commands.append(f"PYTHONPATH=src {usual[0]}")  # in case it is not installed as editable
+        return commands
 
-    @classmethod
-    def recognises(cls, words: Sequence[str], files: Snapshot) -> bool:
-        return "django/__init__.py" in files and any(w.endswith("runtests.py") for w in words)
+    def rebuild(self, files: Snapshot, changed: Collection[str], probe: Probe) -> str | None:
+        if not any(map(is_native_source, changed)):
+            return None
+        if "setup.py" in files:
+            return f"{probe(_FIND_PYTHON)} setup.py -q build_ext --inplace"
+        return "maturin develop --offline" if "maturin" in files.text("pyproject.toml") else None
 
-    def units(self, files: Snapshot) -> dict[str, list[str]]:
-        return {
-            unit: paths
-            for unit, paths in super().units(files).items()
-            if unit.startswith("tests/")
-            and f"{unit.rpartition('/')[0]}/__init__.py" in files
-            and unit.split("/")[1] not in _NOT_DJANGO_TESTS
-        }
+    def watch(self, selection: Selection, files: Snapshot) -> str:
+        # The shim is for a command that sets PYTHONPATH itself.
+        return '. "$HANDRAIL_REPORTERS/python/path.sh"; shim python/path.sh python python3 pytest'
 
-    def command_for(self, units: Sequence[str], files: Snapshot) -> str:
-        return super().command_for([unit.removeprefix("tests/") for unit in units], files)
-
-    def script(self, selection: Selection) -> str:
-        labels = [_module(unit.removeprefix("tests/")) for unit in selection.units]
-        if re.search(r"runtests\.py.* [^-\d\s]", self.command):  # the user has named their own
+    def narrowed(self, command: str, selection: Selection, files: Snapshot) -> str:
+        """With no labels, Django's own runner sets up each of its test apps, which is slow."""
+        if not (_is_django(files) and re.fullmatch(r"[^;&|]*runtests\.py[^;&|]*", command)):
+            return command
+        labels = [_label(unit) for unit in selection.units if _is_django_label(unit, files)]
+        if re.search(r"runtests\.py.* [^-\d\s]", command):  # the user has named their own
             labels = []
-        command = f'PYTHONPATH="$PYTHONPATH:$PWD" {self.command} --parallel=1 {shlex.join(labels)}'
-        return self._with_reporter(command, "unittest")
+        elif selection.units and not labels:
+            labels = ["--pattern=none"]
+        return f'PYTHONPATH="$PYTHONPATH:$PWD" {command} --parallel=1 {shlex.join(labels)}'
+
+    def command_for(self, command: str, units: Sequence[str], files: Snapshot) -> str:
+        if "pytest" in command:
+            return f"{command} {shlex.join(units)}"
+        if "discover" in command.split():  # it takes one pattern
+            return f"{command} -p {shlex.quote(posixpath.basename(units[0]))}"
+        return f"{command} {shlex.join(map(_label if _is_django(files) else _module, units))}"
 
 
 def assumed_python(files: Snapshot) -> Probe:
@@ -180,46 +138,54 @@ def assumed_python(files: Snapshot) -> Probe:
             return "python3"
         is_named = "pytest" in "".join(files.texts(_PYTEST_FILES).values())
         has_own_file = any(name in files for name in ("conftest.py", "tests/conftest.py"))
-        return (
-            "python3 -m pytest" if script == _FIND_PYTEST and (is_named or has_own_file) else None
-        )
+        if script == _FIND_PYTEST and (is_named or has_own_file):
+            return "python3 -m pytest"
+        return None
 
     return probe
 
 
-def _pytest_settings(files: Snapshot) -> dict[str, list[str]]:
-    """Those of the first file that has any, each split into words."""
-    for name, text in files.texts(_PYTEST_FILES).items():
-        section: Mapping[str, object] = {}
-        # pytest itself will say what is wrong with a file that cannot be read.
-        with contextlib.suppress(ValueError, AttributeError, configparser.Error):
-            if name.endswith(".toml"):
-                table = tomllib.loads(text)
-                own = table.get("tool", table).get("pytest", {})
-                section = own.get("ini_options", own)
-            else:
-                parser = configparser.ConfigParser(interpolation=None, strict=False)
-                parser.read_string(text)
-                title = "tool:pytest" if name == "setup.cfg" else "pytest"
-                section = parser[title] if parser.has_section(title) else {}
-            if section:
-                return {
-                    key: list(map(str, value)) if isinstance(value, list) else str(value).split()
-                    for key, value in section.items()
-                }
-    return {}
+def _start_of_runner(words: Sequence[str]) -> int | None:
+    if not {"install", "add"}.isdisjoint(words):
+        return None
+    for at in reversed(range(len(words))):
+        name = posixpath.basename(words[at])
+        if name in _PROGRAMS or name == "runtests.py":
+            return at
+        if name == "manage.py" and "test" in words[at:]:
+            return at
+    return None
+
+
+def _unittest_command(python: str, units: Collection[str], files: Snapshot) -> str:
+    if "manage.py" in files:
+        return f"{python} manage.py test"
+    # From the top, discovery does not enter a folder that is not a package.
+    top = min(units, key=lambda unit: (not unit.startswith("test"), unit.count("/")), default="")
+    folder = top.rpartition("/")[0].partition("/")[0]
+    if folder and f"{folder}/__init__.py" not in files:
+        return f"{python} -m unittest discover -s {shlex.quote(folder)}"
+    return f"{python} -m unittest"
+
+
+def _is_django(files: Snapshot) -> bool:
+    return _DJANGO_SCRIPT in files and "django/__init__.py" in files
+
+
+def _is_django_label(path: str, files: Snapshot) -> bool:
+    folder, name = posixpath.split(path)
+    return (
+        path in files
+        and folder.startswith("tests/")
+        and name.startswith("test")
+        and f"{folder}/__init__.py" in files
+        and folder.split("/")[1] not in _NOT_DJANGO_TESTS
+    )
 
 
 def _module(path: str) -> str:
     return path.removesuffix(".py").replace("/", ".")
 
 
-def _matches(path: str, pattern: str) -> bool:
-    if "/" in pattern:
-        return fnmatchcase(f"/{path}", f"*/{pattern}")
-    return fnmatchcase(posixpath.basename(path), pattern)
-
-
-def _matching(files: Snapshot, patterns: list[str]) -> dict[str, list[str]]:
-    modules = (path for path in files.paths if path.endswith(".py"))
-    return {path: [path] for path in modules if any(_matches(path, each) for each in patterns)}
+def _label(path: str) -> str:
+    return _module(path.removeprefix("tests/"))

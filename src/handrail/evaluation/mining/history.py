@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from handrail.checks.command import TestCommand
 from handrail.checks.ranking import rank
-from handrail.checks.runners.base import Runner
 from handrail.checks.sides import split
 from handrail.checks.snapshot import Snapshot
 from handrail.errors import InputError
@@ -102,12 +102,12 @@ def versions(store: Store, commit: Commit) -> list[Snapshot]:
     return [Snapshot(store, commit.parent), Snapshot(store, commit.id)]
 
 
-def separate(commit: Commit, old: Snapshot, new: Snapshot, runner: Runner) -> Change:
+def separate(commit: Commit, old: Snapshot, new: Snapshot, command: TestCommand) -> Change:
     store = old.store
-    sides = split(runner, old, new)
+    sides = split(command, old, new)
     sources = list(filter(is_source, sides.source))
     if not sides.tests or not sources:
-        raise Unusable(f"it does not change both the source and the tests of `{runner.command}`")
+        raise Unusable(f"it does not change both the source and the tests of `{command.text}`")
     changes = store.changes(sides.new_tests_tree, new.tree)
     fixed = store.edit(old.tree, {each.path: each.after for each in changes})
     patch = store.diff(old.tree, fixed)
@@ -116,8 +116,9 @@ def separate(commit: Commit, old: Snapshot, new: Snapshot, runner: Runner) -> Ch
     if is_large or len(sources) > _MOST_SOURCE_FILES:
         raise Unusable("it is too large to be one issue")
     # A changed fixture affects other files' tests, so those come before the merely likely ones.
-    units = runner.units(new)
-    ranked = sorted(rank(units, sides, old, new), key=lambda unit: unit not in sides.affected)
+    units = command.units(new)
+    affected = sides.affected(units, new)
+    ranked = sorted(rank(units, sides, old, new), key=lambda unit: unit not in affected)
     files = [path for unit in ranked[:_MOST_UNITS] for path in units[unit]]
     try:
         texts = patch.decode(), test_patch.decode()

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from handrail.checks import choice
 from handrail.checks.checker import Checker
-from handrail.checks.runners import choice
-from handrail.checks.runners.base import Runner
-from handrail.checks.runners.command import OtherCommand
+from handrail.checks.command import TestCommand
 from handrail.checks.snapshot import Snapshot
 from handrail.config.settings import Settings
 from handrail.errors import SandboxError
@@ -73,8 +72,8 @@ class Miner:
             raise CannotRun(str(error)) from error
 
     def _complete(self, draft: OwnTask, commit: Commit, old: Snapshot, new: Snapshot) -> OwnTask:
-        runner = self._runner(draft, commit, old, new)
-        change = history.separate(commit, old, new, runner)
+        command = self._command(draft, commit, old, new)
+        change = history.separate(commit, old, new, command)
         if earlier := history.earlier_copy(self._checkout, change):
             raise Unusable(f"it leaks the fix: the history has the fixed files, at {earlier}")
         issue_from = self._settings.model.name
@@ -82,7 +81,7 @@ class Miner:
             issue = self._from_message(change)
             issue_from = "commit message"
         tests = {
-            "test_command": runner.command,
+            "test_command": command.text,
             "test_patch": change.test_patch,
             "patch": change.patch,
             "test_seconds": self._settings.agent.check_time,
@@ -125,18 +124,18 @@ class Miner:
             pythonpath="src:." if has_src else ".",
         )
 
-    def _runner(self, draft: OwnTask, commit: Commit, old: Snapshot, new: Snapshot) -> Runner:
+    def _command(self, draft: OwnTask, commit: Commit, old: Snapshot, new: Snapshot) -> TestCommand:
         """A task has one command: the first of those whose tests the commit changes."""
         probe = partial(self._probe, draft)
-        runners = choice.choose(self._environment.tests, [new, old], commit.paths, probe)
-        if not runners:
+        suites = choice.choose(self._environment.tests, [new, old], commit.paths, probe)
+        if not (commands := [alternatives[0] for alternatives in suites]):
             raise CannotRun("no test runner was found; name the command with --test")
         # An unknown command, such as a linter, claims every test, so it comes last.
-        for runner in sorted(runners, key=lambda each: isinstance(each, OtherCommand)):
-            collected = (path for paths in runner.units(new).values() for path in paths)
+        for command in sorted(commands, key=lambda each: not each.runners):
+            collected = (path for paths in command.units(new).values() for path in paths)
             if not set(commit.paths).isdisjoint(collected):
-                return runner
-        return runners[0]
+                return command
+        return commands[0]
 
     def _probe(self, draft: OwnTask, script: str) -> str | None:
         """Every commit has the same environment, so each question is asked once."""

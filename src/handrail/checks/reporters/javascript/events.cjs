@@ -3,13 +3,14 @@ const { appendFileSync, readFileSync, realpathSync, writeFileSync } = require("f
 const path = require("path");
 const { stringify } = JSON;
 
-const results = process.env.HANDRAIL_RESULTS;
+const { HANDRAIL_REPORT: report, HANDRAIL_SESSION: session } = process.env;
 const root = realpathSync(process.env.HANDRAIL_ROOT);
 const selection = JSON.parse(readFileSync(process.env.HANDRAIL_SELECTION, "utf8"));
 const order = new Map(selection.units.map((unit, number) => [unit, number]));
 
 const relative = (file) => path.relative(root, file);
-const isWanted = (unit) => selection.is_whole || order.has(unit);
+const heldBack = new Set(selection.without);
+const isWanted = (unit) => order.has(unit) || (selection.is_whole && !heldBack.has(unit));
 const idOf = (unit, names) => `${unit}::${names.join(" > ")}`;
 
 // Half of a surrogate pair is not valid in the reader's JSON.
@@ -20,7 +21,7 @@ function emit(event, { unit = "", id = "", message, output = "", seconds = 0, pr
   const lines = output.split("\n").map((line) => line.trim()).filter(Boolean);
   message ??= lines.find((line) => /^\w*Error\b|^Cannot find|\berror TS/.test(line)) ?? lines[0];
   const fields = { event, unit, id: plain(id), message: plain(message ?? ""), output, seconds };
-  appendFileSync(results, `${stringify({ ...fields, provisional })}\n`);
+  appendFileSync(report, `${stringify({ ...fields, session, provisional })}\n`);
 }
 
 // Reports an error that belongs to a file and to none of its tests.
@@ -29,19 +30,25 @@ function failOutside(unit, output) {
 }
 
 // The wanted ones of `items`, in the order in which they should run.
-function selected(items, fileOf) {
-  const place = (item) => order.get(relative(fileOf(item))) ?? order.size;
-  return items.filter((item) => isWanted(relative(fileOf(item)))).sort((a, b) => place(a) - place(b));
+function selected(items, fileOf, nameOf = relative) {
+  const unitOf = (item) => nameOf(fileOf(item));
+  const place = (item) => order.get(unitOf(item)) ?? order.size;
+  const wanted = items.filter((item) => isWanted(unitOf(item)));
+  for (const unit of new Set(wanted.map(unitOf))) emit("found", { unit });
+  return selection.is_ordered ? wanted.sort((a, b) => place(a) - place(b)) : wanted;
 }
 
 // A test that was compiled into a build folder goes by the name of its source.
 function sourceOf(file) {
   const unit = relative(file);
   const key = (name) => name.replace(/(^|\/)(dist|build|out|lib|src)(?=\/)|\.\w+$/g, "").replace(/^\//, "");
-  const isBuilt = !order.has(unit) && /(^|\/)(dist|build|out|lib)\//.test(unit);
-  return (isBuilt && selection.units.find((each) => key(each) === key(unit))) || unit;
+  const known = [...selection.units, ...selection.without];
+  const isBuilt = !known.includes(unit) && /(^|\/)(dist|build|out|lib)\//.test(unit);
+  return (isBuilt && known.find((each) => key(each) === key(unit))) || unit;
 }
 
-const end = () => writeFileSync(`${results}.ended`, "");
+// The runner has come to its end, which its exit status alone would not show.
+const endMark = () => `${report}.${session}.ended`;
+const end = () => writeFileSync(endMark(), "");
 
-module.exports = { emit, end, failOutside, idOf, isWanted, relative, root, selected, selection, sourceOf };
+module.exports = { emit, end, endMark, failOutside, idOf, isWanted, relative, root, selected, selection, sourceOf };

@@ -11,6 +11,15 @@ module.exports = class {
     this.reportStale = watch();
   }
 
+  // Jest calls these two only if it does not know `onTestFileStart` and `onTestFileResult`.
+  onTestStart(test) {
+    this.onTestFileStart(test);
+  }
+
+  onTestResult(test, result) {
+    this.onTestFileResult(test, result);
+  }
+
   onTestFileStart(test) {
     emit("loading", { unit: relative(test.path) });
   }

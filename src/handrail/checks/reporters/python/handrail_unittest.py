@@ -1,28 +1,17 @@
 """Makes unittest run the tests that Handrail has selected, and report each as it ends.
 
-Python imports this at its start, so it works under any script that uses unittest's text runner.
+It works under any script that uses unittest's text runner.
 """
 
 import os
 import sys
 import time
 import traceback
+import unittest
 
 import handrail_events as events
 
 _now = time.perf_counter
-
-
-def _leave_path():
-    """Let the Python's own sitecustomize run, if it has one."""
-    here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != here]
-    ours = sys.modules.pop(__name__)
-    try:
-        import sitecustomize  # noqa: F401
-    except ImportError:
-        sys.modules[__name__] = ours
-    return ours
 
 
 def _names(test):
@@ -45,13 +34,13 @@ def _failure(error):
 
 
 def _units_of(name):
-    """The selected units in the module or package that Python finds by this dotted name."""
+    """The units in the module or package that Python finds by this dotted name."""
     parts = name.split(".")
     while parts:  # the name may go on to a class and a method
         for folder in sys.path:
             path = os.path.join(folder, *parts)
             if os.path.isfile(path + ".py"):
-                return [unit for unit in events.UNITS if unit == events.relative(path + ".py")]
+                return [events.relative(os.path.abspath(path + ".py"))]
             if os.path.isdir(path) and ".".join(parts) == name:
                 return [u for u in events.UNITS if u.startswith(events.relative(path) + "/")]
         parts.pop()
@@ -61,17 +50,13 @@ def _units_of(name):
 def _report_unloadable(test):
     """unittest stands a failing test in for a module that it cannot import."""
     name = test._testMethodName
-    units = _units_of(name)
     output = str(test._exception).strip()
-    for unit in units or ([name] if events.IS_WHOLE else []):
+    for unit in filter(events.is_unit_wanted, _units_of(name) or [name]):
         events.emit("unloadable", unit=unit, message=output.splitlines()[-1], output=output)
 
 
-def _install():
-    import unittest
-
+def install():
     real_run = unittest.TextTestRunner.run
-
     real_load = unittest.TestLoader.loadTestsFromName
 
     def load(loader, name, module=None):
@@ -92,17 +77,19 @@ def _install():
                 yield each
 
     def run(runner, suite):
-        unittest.TextTestRunner.run = real_run  # a runner that a test starts is left alone
+        if not events.begin("unittest"):
+            return real_run(runner, suite)
         unittest.TestLoader.loadTestsFromName = real_load
-        events.claim()  # only now, since this Python may be a wrapper such as `poetry run`
         tests = list(flatten([suite]))
+        events.put_in_order(tests, lambda test: _names(test)["unit"])
         events.report_foreign_code()
         runner.failfast = False
         runner.resultclass = _reporting(runner.resultclass, tests)
         result = real_run(runner, unittest.TestSuite(tests))
-        events.report_foreign_code()
         if not result.shouldStop:
-            events.emit("done")
+            events.end()
+            # A failing test does not stop the command, and nor does having run none.
+            vars(result).update(failures=[], errors=[], unexpectedSuccesses=[], testsRun=1)
         return result
 
     unittest.TextTestRunner.run = run
@@ -160,16 +147,11 @@ def _reporting(base, tests):
             super().addSkip(test, reason)
 
         def addExpectedFailure(self, test, error):
-            self.report("skipped", test)
+            self.report("xfailed", test)
             super().addExpectedFailure(test, error)
 
         def addUnexpectedSuccess(self, test):
-            self.report("failed", test, message="it passed, but is marked as expected to fail")
+            self.report("passed", test)
             super().addUnexpectedSuccess(test)
 
     return Reporting
-
-
-_kept_alive = _leave_path()
-if events.IS_ACTIVE:
-    _install()

@@ -1,0 +1,24 @@
+// Runs at the start of each Node.js process. If that is a test runner, it is started again with
+// our reporter. The project's scripts run as they are, so it does not matter what starts it.
+const { env } = process;
+
+// The installed package that this process is a program of.
+function ownPackage() {
+  try {
+    const script = require("fs").realpathSync(process.argv[1]);
+    const [, folder, name] = /^(.*\/node_modules\/((?:@[^/]+\/)?[^/]+))\//.exec(script);
+    return { folder, name };
+  } catch {
+    return {};
+  }
+}
+
+if (env.HANDRAIL_RESULTS && require("worker_threads").isMainThread) {
+  require("./launch.cjs")(ownPackage());
+} else if (env.HANDRAIL_RUNNER === "mocha" && ownPackage().name === "mocha") {
+  require("./mocha.cjs")(ownPackage().folder);
+} else if (env.HANDRAIL_RUNNER === "node" && env.NODE_TEST_CONTEXT) {
+  require("./node-file.cjs");
+} else if (env.HANDRAIL_RUNNER === "tap" && env.TAP_CHILD_ID) {
+  require("./tap-file.cjs");
+}
