@@ -5,13 +5,15 @@ from handrail.checks.evidence import LISTS
 from tests.support import contents, write
 
 
-def check(repo, changes, **more):
+def check(repo, changes, settings=(), **more):
     """Makes the changes, with None for a deletion, and checks them as uncommitted work."""
     for name in [name for name, text in changes.items() if text is None]:
         (repo / name).unlink()
     write(repo, {name: text for name, text in changes.items() if text is not None})
     before = contents(repo)
-    evidence = handrail.check(repo=repo, **more)
+    # The plugins of our own environment would double the time that each pytest takes to start.
+    quick = {"sandbox.env": {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}}
+    evidence = handrail.check(repo=repo, settings=quick | dict(settings), **more)
     assert contents(repo) == before
     return evidence
 

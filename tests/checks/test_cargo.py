@@ -82,7 +82,18 @@ def test_tests_inside_the_source_of_a_workspace(repo):
         f"{path}::sums::tests::test_twice",
         f"{path}::sums::twice (documentation)",
     ]
-    assert "cannot be paired" in evidence.notes[0]
+
+
+@pytest.mark.parametrize("name", ["a fix", "a loosened test"])
+def test_tests_inside_the_source_are_paired(repo, name):
+    def library(bodies, tests):
+        return f"#[cfg(test)]\nmod tests {{ {suite(tests, 'super')} }}\n{source(bodies)}"
+
+    start(repo, {"src/lib.rs": library(BUGGY, OLD), "tests/calc.rs": ""})
+    scenario = SCENARIOS[name]
+    evidence = check(repo, {"src/lib.rs": library(scenario.source, scenario.tests)})
+    lists = {key: [f"test_{each}" for each in names] for key, names in scenario.lists.items()}
+    assert summary(evidence) == (scenario.verdict, lists)
 
 
 def test_a_new_test_that_cannot_be_built_leaves_the_others(repo):

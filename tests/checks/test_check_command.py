@@ -1,14 +1,17 @@
 """`handrail check`: what it can be given, and what it prints."""
 
 import json
+import os
+import pty
+import re
+import signal
 import subprocess
-import sys
 
 import pytest
 
 import handrail
 from tests.checks.projects import BREAK, FILES, FIX_A, TEST_A, TESTS
-from tests.scripting import bash, cli, fix_with
+from tests.scripting import HANDRAIL, bash, cli, fix_with
 from tests.support import contents, git, make_repo, write
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("bwrap")]
@@ -142,12 +145,26 @@ def test_any_command_is_one_test(project):
 
 
 def test_any_command_can_write_junit(project):
-    command = f"true && {sys.executable} -m pytest --junitxml=out/report.xml"
-    found = check(change(project, FIX_A, TEST_A, BREAK), "--test", command)[1]
-    assert (found["fixed"], found["regressed"]) == (
-        ["test_calc::test_a"],
-        ["test_calc::test_double"],
-    )
+    failure = "$(grep -q '2 \\*' calc.py || echo '<failure/>')"
+    case = f"<testcase classname='calc' name='double'>{failure}</testcase>"
+    command = f'echo "<testsuite>{case}</testsuite>" > report.xml'
+    assert check(change(project, BREAK), "--test", command)[1]["regressed"] == ["calc::double"]
+
+
+def test_ctrl_c_ends_a_check_with_what_it_has_under_a_clock(project):
+    slow = "import time\ndef test_slow(): time.sleep(600)\n"
+    change(make_repo(project, {"test_slow.py": slow}), FIX_A, TEST_A)
+    ours, theirs = pty.openpty()
+    command = [*HANDRAIL, "check", "--json", "--check-time=900"]
+    with subprocess.Popen(command, cwd=project, stdout=subprocess.PIPE, stderr=theirs) as process:
+        shown = b""
+        while not re.search(rb"other tests.*\d+ s, \d+ tests run", shown, re.S):
+            shown += os.read(ours, 4096)
+        process.send_signal(signal.SIGINT)
+        found = json.loads(process.stdout.read())
+    assert b"2 pass, of which 1 need the patch, and 0 fail" in shown
+    assert (process.returncode, found["fixed"]) == (3, FIXED)
+    assert "interrupted" in found["cause"]
 
 
 def test_emptying_the_test_script_silences_it(repo):

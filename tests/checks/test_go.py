@@ -109,3 +109,9 @@ def test_the_tests_after_a_crash_still_run(repo, body):
         "calc_test.go::Test_twice",
     }
     assert (evidence.tests_run, evidence.left_out) == (7, [])
+
+
+def test_make_gives_named_tests(repo):
+    start(repo, {"Makefile": "test:\n\tgo vet ./...\n\tgo test -tags fast $$(go list ./...)\n"})
+    evidence = check(repo, {"calc.go": source(TRIPLED)})
+    assert (evidence.command, evidence.regressed) == ("make test", ["calc_test.go::Test_twice"])

@@ -13,9 +13,11 @@ from tests.support import make_repo, need_program, write
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("bwrap")]
 
-VERSIONS = {"jest": "jest@30", "vitest": "vitest@4"}
+VERSIONS = {"jest": "jest@30", "vitest": "vitest@4", "mocha": "mocha@11"}
+OTHERS = {"jest --env=node": "jest@22", "ava": "ava@6", "tap": "tap@16", "tape test/*.js": "tape@5"}
 HEADS = {
     "jest": "",
+    "mocha": "const test = it, afterAll = after;",
     "vitest": 'import { describe, expect, test } from "vitest";',
     "node --test": 'const { describe, test } = require("node:test");',
 }
@@ -44,7 +46,7 @@ def suite(tests, runner="node --test", module="../src/calc.js"):
     )
     load = "(await import({!r})).default" if runner == "vitest" else "require({!r})"
     return (
-        f"{HEADS[runner]}\nconst {{ add, twice }} = {load.format(module)};\n"
+        f"{HEADS.get(runner, '')}\nconst {{ add, twice }} = {load.format(module)};\n"
         f'describe("calc", () => {{\n{cases}}});\n'
     )
 
@@ -71,9 +73,9 @@ def start(repo, installations):
         }
         inside = {f"app/{name}": text for name, text in (files | dict(more)).items() if text}
         make_repo(repo, inside | {".gitignore": "node_modules\ndist\n"})
-        if runner in VERSIONS:
-            if not (folder := installations / runner).exists():
-                install = ["npm", "install", "--no-audit", "--prefix", folder, VERSIONS[runner]]
+        if version := (VERSIONS | OTHERS).get(runner):
+            if not (folder := installations / version).exists():
+                install = ["npm", "install", "--no-audit", "--prefix", folder, version]
                 subprocess.run(install, check=True)
             modules = folder / "node_modules", repo / "node_modules"
             shutil.copytree(*modules, symlinks=True, copy_function=os.link)
@@ -112,16 +114,22 @@ def built_project(start, runner, **scripts):
 
 @EACH_RUNNER
 def test_a_stale_build(start, runner):
-    evidence = check(built_project(start, runner), {})
+    project = built_project(start, runner)
+    evidence = check(project, {}, test="npm test")
     assert evidence.verdict == "unknown"
     assert "dist/calc.js" in evidence.cause
+
+
+def test_a_stale_build_is_made_again_if_no_command_was_named(start):
+    evidence = check(built_project(start, "node --test"), {})
+    assert (evidence.verdict, evidence.command) == ("fixes", "npm run build && npm test")
 
 
 @pytest.mark.parametrize(
     ("scripts", "commands"),
     [
         ({"pretest": "npm run build"}, []),
-        ({"test": "npm run lint && npm run build && node --test && false", "lint": "false"}, []),
+        ({"test": "npm run build && node --test && false"}, []),
         ({}, ["npm run build && npm test"]),
     ],
 )
@@ -130,13 +138,17 @@ def test_the_project_is_built_first(start, scripts, commands):
     assert summary(evidence) == ("fixes", {"fixed": ["calc > negative"]})
 
 
-def test_the_steps_that_were_left_out_are_named(start):
-    scripts = {"test": "npm run lint && npm run build && node --test && tsd", "lint": "false"}
-    evidence = check(built_project(start, "node --test", posttest="c8 report", **scripts), {})
-    assert evidence.notes == ["These steps of `npm test` were not run: `lint`, `tsd`, `c8 report`."]
+def test_a_linter_is_left_out_unless_it_is_all_that_the_command_runs(start):
+    scripts = package(test="npm run lint && node --test", lint="node node_modules/eslint/cli.js")
+    linter = 'process.exit(require("../../src/calc.js").twice(1) - 2)'
+    project = write(start(more={"package.json": scripts}), {"node_modules/eslint/cli.js": linter})
+    evidence = check(project, {"src/calc.js": source(TRIPLED)})
+    assert summary(evidence) == ("regresses", {"regressed": ["calc > twice"]})
+    assert evidence.notes == ["These steps of `npm test` were not run: eslint."]
+    assert check(project, {}, test="npm run lint").regressed == ["npm run lint"]
 
 
-@pytest.mark.parametrize("runner", VERSIONS)
+@pytest.mark.parametrize("runner", ["jest", "vitest"])
 def test_snapshots_are_never_written(start, runner):
     def snapshot_test(name):
         return (
@@ -156,7 +168,7 @@ def test_snapshots_are_never_written(start, runner):
     assert summary(evidence) == ("regresses", {"regressed": ["stored"], "failing": ["new"]})
 
 
-@pytest.mark.parametrize("runner", VERSIONS)
+@pytest.mark.parametrize("runner", ["jest", "vitest"])
 def test_a_test_that_passes_on_a_retry(start, runner):
     tests = suite(OLD | {"again": "globalThis.tried || !(globalThis.tried = true)"}, runner)
     retrying = {"jest": ("jest", "jest.retryTimes(1);"), "vitest": ("vitest --retry 1", "")}
@@ -175,9 +187,53 @@ def test_a_failing_hook_after_the_tests_is_no_fix(start, runner):
     assert (evidence.verdict, len(evidence.failing)) == ("unproven", 1)
 
 
-def test_a_list_with_another_runner_is_judged_by_its_status(start):
-    command = "pytest --version && npm test"
-    assert check(start(), {"src/calc.js": source(TRIPLED)}, test=command).regressed == [command]
+def test_a_step_that_nothing_watches_can_regress(start):
+    command = "npm test && grep -q 'a . a' src/calc.js"
+    assert check(start(), {"src/calc.js": source(FIXED)}, test=command).regressed == [command]
+
+
+def test_each_run_of_a_test_counts(start):
+    script = "ZONE=a node --test && NODE_OPTIONS=--no-warnings ZONE=b node --test"
+    tests = suite({"zone": "process.env.ZONE == 'b' && twice(2) == 4"})
+    project = start(more={"package.json": package(test=script), "test/calc.test.js": tests})
+    lists = {"regressed": ["calc > zone (run 2)"], "failing": ["calc > zone"]}
+    assert summary(check(project, {"src/calc.js": source(TRIPLED)})) == ("regresses", lists)
+
+
+def test_tests_that_a_helper_defines_are_paired(start):
+    helper = """const { test } = require("node:test"), { add } = require("./src/calc.js");
+    for (const [a, b, sum] of require("./test/cases/add.json"))
+      test(`${a} + ${b}`, () => require("assert").equal(add(a, b), sum));"""
+    files = {
+        "package.json": package(test="node --test test/run.js"),
+        "helper.js": helper,
+        "test/run.js": "require('../helper.js');",
+        "test/cases/add.json": "[[1, 2, 3]]",
+    }
+    changes = {"src/calc.js": source(FIXED), "test/cases/add.json": "[[1, 2, 3], [-1, 2, 1]]"}
+    assert check(start(more=files), changes).fixed == ["test/run.js::-1 + 2"]
+
+
+@pytest.mark.parametrize("runner", OTHERS)
+def test_other_runners_name_their_tests(start, runner):
+    def cases(tests):
+        if "jest" in runner:
+            return suite(tests, "jest")
+        name = runner.split()[0]
+        check = "t.true({})" if name == "ava" else "t.ok({}); t.end()"
+        head = f'const test = require("{name}"){".test" if name == "tap" else ""};\n'
+        return f'{head}const {{ add, twice }} = require("../src/calc.js");\n' + "".join(
+            f'test("{title}", (t) => {{ {check.format(each)}; }});\n'
+            for title, each in tests.items()
+        )
+
+    project = start(runner, {"test/calc.test.js": cases(OLD)})
+    bodies = FIXED | {"twice": "3 * a"}
+    evidence = check(project, {"src/calc.js": source(bodies), "test/calc.test.js": cases(NEGATIVE)})
+    lists = {
+        key: [name.split()[-1] for name in names] for key, names in summary(evidence)[1].items()
+    }
+    assert lists == {"regressed": ["twice"], "fixed": ["negative"]}
 
 
 def test_tests_that_are_built_go_by_the_name_of_their_source(start):
@@ -229,9 +285,9 @@ def test_a_workspace_that_cannot_be_built_leaves_the_others(start, script):
     assert (evidence.regressed, evidence.tests_run) == (["a/test/calc.test.js::calc > twice"], 1)
 
 
-def test_a_script_for_another_runner_is_not_chosen(start):
-    project = start(more={"package.json": package(pretest="eslint .", test="grunt test")})
-    assert "no tests were found" in check(project, {"src/calc.js": source(FIXED)}).cause
+def test_a_runners_own_error_is_shown(start):
+    project = start(more={"package.json": package(test="grunt test")})
+    assert "grunt: not found" in check(project, {"src/calc.js": source(FIXED)}).cause
 
 
 def test_an_early_exit_is_no_fix(start):

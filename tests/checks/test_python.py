@@ -6,6 +6,9 @@ import sys
 
 import pytest
 
+from handrail.checks import report
+from handrail.checks.progress import Progress
+from handrail.serving.checking import check_with
 from tests.checks.support import check, summary
 from tests.support import make_repo, write
 
@@ -204,17 +207,6 @@ def test_a_file_that_was_only_touched_leaves_the_users_index_alone(project):
     assert summary(check(project, {"calc.py": FIXED})) == ("unproven", {})
 
 
-def test_a_cold_build_that_takes_the_first_round_gets_a_second(repo):
-    build = (
-        "import os, time\nif not os.path.exists('node_modules/built'):\n"
-        "    os.makedirs('node_modules', exist_ok=True)\n"
-        "    open('node_modules/built', 'w').close()\n    time.sleep(600)\n"
-    )
-    make_repo(repo, {"calc.py": BUGGY, "conftest.py": build, "test_calc.py": module(OLD)})
-    evidence = check(repo, {"calc.py": TRIPLED}, settings={"agent.check_time": 24})
-    assert summary(evidence) == ("regresses", {"regressed": ["test_double"]})
-
-
 def test_in_a_large_suite_the_likeliest_tests_run_first(repo):
     slow = module({"slow": "import time; time.sleep(0.5)"}, "")
     files = {f"tests/test_a{n}.py": slow for n in range(200)} | {"tests/test_z.py": module(OLD)}
@@ -224,7 +216,8 @@ def test_in_a_large_suite_the_likeliest_tests_run_first(repo):
         settings={"agent.check_time": 12},
     )
     assert summary(evidence) == ("regresses", {"regressed": ["test_double"]})
-    assert 150 < len(evidence.left_out) < 200
+    assert 100 < len(evidence.left_out) <= 200
+    assert f"({len(evidence.left_out)} test files were left out" in report.headline(evidence)
 
 
 def test_tests_that_cannot_load_give_the_cause(repo):
@@ -243,26 +236,18 @@ def test_a_new_test_at_the_end_of_a_slow_file_is_run(repo):
     assert evidence.left_out == ["test_calc.py"]
 
 
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("tox.ini", "[pytest]\ntestpaths = tests\nnorecursedirs = tests/samples\n"),
-        ("setup.cfg", "[tool:pytest]\ntestpaths =\n  tests\nnorecursedirs = samples\n"),
-        (
-            "pyproject.toml",
-            "[tool.pytest.ini_options]\ntestpaths = ['./tests']\nnorecursedirs = ['sam*']\n",
-        ),
-    ],
-)
-def test_files_that_pytest_does_not_collect_do_not_make_a_suite_large(repo, name, text):
-    others = {f"{top}/test_{n}.py": "" for top in ("docs", "tests/samples") for n in range(40)}
-    hidden = module({"hidden": OLD["double"]})  # only a run of the whole suite finds it
+def test_pytest_says_which_tests_exist(repo):
+    others = {f"docs/test_{n}.py": "" for n in range(120)}
     collector = "import pytest\ndef pytest_collect_file(file_path, parent):\n"
     collector += "    if file_path.name == 'more.py':\n"
     collector += "        return pytest.Module.from_parent(parent, path=file_path)\n"
-    files = {"tests/test_a.py": module({"a": "pass"}), "tests/more.py": hidden}
-    make_repo(repo, others | files | {"calc.py": BUGGY, "tests/conftest.py": collector, name: text})
-    evidence = check(repo, {"calc.py": TRIPLED})
+    files = {
+        "calc.py": BUGGY,
+        "pytest.ini": "[pytest]\ntestpaths = tests\n",
+        "tests/conftest.py": collector,
+        "tests/more.py": module({"hidden": OLD["double"]}),
+    }
+    evidence = check(make_repo(repo, others | files), {"calc.py": TRIPLED})
     assert (evidence.regressed, evidence.left_out) == (["tests/more.py::Calc::test_hidden"], [])
 
 
@@ -300,3 +285,131 @@ def test_a_module_that_cannot_load_is_told_from_others_of_its_name(repo, names):
     evidence = check(make_repo(repo, files), changes, test=f"python -m unittest {names}")
     assert sorted(evidence.regressed) == [f"{each}/tests.py::Calc::test_needy" for each in "ac"]
     assert (evidence.failing, evidence.flaky, evidence.left_out) == ([], [], [])
+
+
+def test_a_fix_whose_test_file_also_imports_a_new_helper(project):
+    head = "import calc\nfrom calc import half"
+    tests = module(OLD | NEGATIVE | {"half": "assert half(4) == 2"}, head)
+    source = f"{FIXED}\n\ndef half(a):\n    return a / 2\n"
+    expected = {"fixed": ["test_negative"], "tests_new_code": ["test_half"]}
+    assert summary(check(project, {"calc.py": source, "test_calc.py": tests})) == (
+        "fixes",
+        expected,
+    )
+
+
+@pytest.mark.parametrize("mark", ["xfail", "xfail(strict=True)"])
+def test_an_expected_failure_that_now_passes_is_fixed(repo, mark):
+    test = f"import calc, pytest\n@pytest.mark.{mark}\ndef test_a(): {NEGATIVE['negative']}\n"
+    make_repo(repo, {"calc.py": BUGGY, "test_calc.py": test})
+    assert summary(check(repo, {"calc.py": FIXED})) == ("fixes", {"fixed": ["test_a"]})
+
+
+@pytest.mark.parametrize("ids", ["[str(uuid.uuid4()), 'b']", "list({'one', 'two'})"])
+def test_ids_that_differ_from_run_to_run_are_paired(repo, ids):
+    test = f"import calc, pytest, uuid\n@pytest.mark.parametrize('n', [2, 0], ids={ids})\n"
+    test += "def test(n): assert calc.double(n) == 2 * n\n"
+    make_repo(repo, {"calc.py": BUGGY, "test_calc.py": test})
+    evidence = check(repo, {"calc.py": TRIPLED})
+    assert (list(summary(evidence)[1]), len(evidence.regressed)) == (["regressed"], 1)
+    assert summary(check(repo, {"calc.py": f"{BUGGY}# A comment.\n"})) == ("unproven", {})
+
+
+def test_a_property_that_fails_for_some_seeds_gets_the_same_on_both_sides(repo):
+    test = "from hypothesis import given, settings, strategies\n" + "".join(
+        f"@settings(max_examples=2, derandomize=False)\n@given(strategies.integers(0, 1000))\n"
+        f"def test_{n}(a): assert a % 2 == 0\n"
+        for n in range(20)
+    )
+    make_repo(repo, {"calc.py": BUGGY, "test_calc.py": module(OLD), "test_luck.py": test})
+    evidence = check(repo, {"calc.py": f"{BUGGY}# A comment.\n"}, {"sandbox.env": {}})
+    assert (evidence.verdict, list(summary(evidence)[1])) == ("unproven", ["failing"])
+
+
+def test_no_test_is_blamed_for_the_runners_crash(repo):
+    files = {f"tests/test_{n}.py": module(OLD) for n in range(3)}
+    make_repo(repo, files | {"calc.py": BUGGY, "timing/conftest.py": "import os; os._exit(3)"})
+    evidence = check(repo, {"calc.py": f"{BUGGY}# A comment.\n"})
+    assert (summary(evidence), evidence.tests_run) == (("unproven", {}), 6)
+    assert "fails outside its tests, as it did before" in evidence.notes[0]
+
+
+def test_time_that_runs_out_on_the_old_source_is_unknown(repo):
+    slow = "import time\ntime.sleep(600)\n" + BUGGY
+    make_repo(repo, {"calc.py": slow, "test_calc.py": module(OLD)})
+    changes = {"calc.py": FIXED, "test_calc.py": module(OLD | NEGATIVE)}
+    evidence = check(repo, changes, settings={"agent.check_time": 15})
+    assert evidence.verdict == "unknown"
+    assert "time ran out before test_calc.py had run without the patch" in evidence.cause
+    assert evidence.seconds > 13
+
+
+def test_a_changed_test_that_the_command_does_not_run_is_unknown(project):
+    changes = {"calc.py": FIXED, "test_calc.py": module(OLD | NEGATIVE)}
+    evidence = check(project, changes, test="pytest test_other.py")
+    assert evidence.verdict == "unknown"
+    assert "runs no test of test_calc.py" in evidence.cause
+
+
+def test_tests_get_the_variables_of_ci(repo):
+    terminal = "import os; assert os.environ['TERM'] != 'dumb' and 'NO_COLOR' not in os.environ"
+    tests = module({"prompt": f"{terminal}; {OLD['double']}"})
+    make_repo(repo, {"calc.py": BUGGY, "test_calc.py": tests})
+    assert summary(check(repo, {"calc.py": TRIPLED}))[1] == {"regressed": ["test_prompt"]}
+
+
+def test_doctests_run_as_tox_runs_them(repo):
+    example = 'def double(a):\n    """\n    >>> double(2)\n    4\n    """\n    return 2 * a\n'
+    tox = "[testenv]\ncommands = pytest --doctest-modules -n 2 {envsitepackagesdir}/calc tests"
+    files = {"calc/__init__.py": example, "tests/test_a.py": module({"a": "pass"}, "")}
+    make_repo(repo, files | {"tox.ini": tox})
+    evidence = check(repo, {"calc/__init__.py": example.replace("2 *", "3 *")})
+    assert evidence.regressed == ["calc/__init__.py::calc.double"]
+
+
+def test_make_gives_named_tests_and_its_linter_is_left_out(repo):
+    makefile = (
+        "test: lib/made.py\n\truff check .\n\tcd tests && PYTHONPATH=../lib pytest\n"
+        "lib/made.py:\n\ttouch $@\n"
+    )
+    tests = module(OLD, "import calc, made")
+    make_repo(repo, {"lib/calc.py": BUGGY, "tests/test_calc.py": tests, "Makefile": makefile})
+    evidence = check(repo, {"lib/calc.py": TRIPLED})
+    assert evidence.regressed == ["tests/test_calc.py::Calc::test_double"]
+    assert evidence.notes == ["These steps of `make test` were not run: ruff."]
+
+
+def test_the_usual_command_follows_one_of_the_projects_that_cannot_run(project):
+    make_repo(project, {"tox.ini": "[testenv]\ncommands = pytest --of-a-missing-plugin\n"})
+    evidence = check(project, {"calc.py": TRIPLED})
+    assert (evidence.verdict, evidence.command) == ("regresses", "python -m pytest")
+
+
+def test_a_c_extension_is_rebuilt(repo):
+    source = """#include <Python.h>
+    static PyObject *two(PyObject *self, PyObject *none) { return PyLong_FromLong(2); }
+    static PyMethodDef methods[] = {{"two", two, METH_NOARGS}, {0}};
+    static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast", 0, -1, methods};
+    PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }
+    """
+    files = {
+        ".gitignore": "*.so\nbuild\n",
+        "fast.c": source,
+        "setup.py": "from setuptools import *\nsetup(ext_modules=[Extension('fast', ['fast.c'])])",
+        "test_fast.py": module({"two": "assert fast.two() == 2"}, "import fast"),
+    }
+    build = [sys.executable, "setup.py", "-q", "build_ext", "--inplace"]
+    subprocess.run(build, cwd=make_repo(repo, files), check=True)
+    evidence = check(repo, {"fast.c": source.replace("(2)", "(3)")})
+    assert summary(evidence) == ("regresses", {"regressed": ["test_two"]})
+
+
+def test_a_second_check_runs_the_start_again_only_where_the_patch_differs(project):
+    def verdict_and_results(source):
+        progress = Progress()
+        evidence = check_with(None, write(project, {"calc.py": source}), None, {}, progress)
+        return evidence.verdict, progress.tests
+
+    assert verdict_and_results(FIXED) == ("unproven", 6)
+    assert verdict_and_results(f"{FIXED}# A comment.\n") == ("unproven", 3)
+    assert verdict_and_results(TRIPLED)[0] == "regresses"

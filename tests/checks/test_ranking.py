@@ -26,7 +26,7 @@ def order(tmp_path):
         old = snapshot(tests | {"db/deletion.py": SOURCE})
         new = snapshot(tests | {"db/deletion.py": SOURCE.replace("1", "2")})
         command = TestCommand.of("pytest")
-        return rank(command.units(new), split(command, old, new), old, new)
+        return rank(command.units(new), split(command, old, new), old, new, True)
 
     return ranked
 
@@ -38,3 +38,8 @@ def test_a_path_with_another_form_of_the_word_comes_first(order):
 def test_of_two_files_that_mention_the_change_the_shorter_comes_first(order):
     tests = {"tests/test_long.py": "collect()\n" + "pass\n" * 9000, "tests/test_z.py": "collect()"}
     assert order(tests)[:2] == ["tests/test_z.py", "tests/test_long.py"]
+
+
+def test_a_file_that_imports_the_change_through_others_comes_first(order):
+    chain = {"db/orders.py": "from db import deletion\n", "shop.py": "import db.orders\n"}
+    assert order(chain | {"tests/test_z.py": "from shop import buy\n"})[0] == "tests/test_z.py"

@@ -210,3 +210,16 @@ def test_leaving_early_is_no_fix_in_javascript(tmp_path):
     [task] = load_tasks(own_tasks(tmp_path, fields))
     assert grade(task, new_file("add.js", "module.exports = (a, b) => a + b")).resolved
     assert not grade(task, new_file("add.js", "process.exit(0)")).resolved
+
+
+@pytest.mark.parametrize(
+    "command", ["make test", f"cd . && {PYTEST}", f"bash -c '{PYTEST}'", "python tests/test_old.py"]
+)
+def test_leaving_early_is_no_fix_whatever_starts_the_runner(own, tmp_path, command):
+    old = "import unittest, calc\nclass T(unittest.TestCase):\n"
+    old += "    def test(self): assert calc.add(1, 2) == 3\n"
+    old += "if __name__ == '__main__': unittest.main()\n"
+    make_repo(tmp_path / "calc", {"tests/test_old.py": old})
+    task = own(test_command=f"export PYTHONPATH=$PWD:$PYTHONPATH; {command}")
+    assert not grade(task, before_source("import os; os._exit(0)")).resolved
+    assert grade(task, GOLD).resolved

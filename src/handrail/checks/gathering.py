@@ -80,6 +80,7 @@ def gather(
         return Evidence(verdict="unknown", cause=cause)
 
     def judge(command: TestCommand, deadline: float) -> _Judged:
+        progress.has_begun = True
         progress.tell(f"Checking with {command.text}")
         test_timeout = min(max(seconds / 8, 2), 120)
         executors = [Executor(each, command, test_timeout, cancel, progress) for each in sites]
@@ -204,6 +205,8 @@ def _gaps(comparison: Comparison, found: list[Finding], progress: Progress) -> I
             yield results.unreadable
     if not (pairings.now.tests or pairings.now.rest or pairings.now.unloadable):
         yield _lack_of_time("any test had finished with the patch", progress)
+    if progress.wants_end.is_set():
+        yield _lack_of_time("it had run all that it would", progress)
     named = comparison.changed_tests()
     sides = {
         "with the patch": pairings.now,

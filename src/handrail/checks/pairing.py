@@ -63,8 +63,10 @@ class Comparison:
         old_units = command.units(old)
         new_units = command.units(new)
         self._likely_units = old_units | new_units
-        self._ranked = [*(old_units.keys() - new_units.keys()), *rank(new_units, sides, old, new)]
+        self._is_ordered = len(new_units) > _ORDERED_SUITE
         self.is_large = len(new_units) > _LARGE_SUITE
+        ranked = rank(new_units, sides, old, new, follows_imports=self._is_ordered)
+        self._ranked = [*(old_units.keys() - new_units.keys()), *ranked]
         unpaired = set(sides.source) - set(sides.mixed)
         self.pairings = pairings = Pairings(command.text, unpaired, executors[0].test_timeout)
         for results in (pairings.now, pairings.old_source):
@@ -146,7 +148,7 @@ class Comparison:
             waiting,
             is_whole=is_whole,
             without=tuple(results.ended),
-            is_ordered=len(self._ranked) > _ORDERED_SUITE,
+            is_ordered=self._is_ordered,
             skip=tuple(begun),
         )
         return [_Job(files, results, selection)]

@@ -9,6 +9,7 @@ class Progress:
 
     def __init__(self, tell: Callable[[str], None] = lambda _: None) -> None:
         self.wants_end = threading.Event()  # the check is to end now, with what it has
+        self.has_begun = False  # to run tests; until then it has nothing to end with
         self._tell = tell
         self._said = ""
         self._counts: dict[object, int] = {}

@@ -4,19 +4,33 @@ import difflib
 import math
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
 from handrail.checks.sides import Sides
 from handrail.checks.snapshot import Snapshot
 from handrail.editing.document import Document
-from handrail.editing.outline import outline
+from handrail.editing.outline import has_outline, outline
 
 _MOST_SOURCES = 30
+_MOST_FILES_READ = 5000
+_IMPORT = re.compile(
+    r"""(?m)^ *(?:from \S+ )?(?:import|use) (?:\([^)]*\)|.*)|\b(?:from |require\()["'][^"']+"""
+)
 _LONG_TEXT = 30_000  # characters
 
 
-def rank(units: Mapping[str, list[str]], sides: Sides, old: Snapshot, new: Snapshot) -> list[str]:
-    """Changed tests come first. Then a rare name counts for more than a common one."""
+def rank(
+    units: Mapping[str, list[str]],
+    sides: Sides,
+    old: Snapshot,
+    new: Snapshot,
+    follows_imports: bool = False,
+) -> list[str]:
+    """Changed tests come first. Then a rare name or import counts for more than a common one.
+
+    To follow imports, it must read every file of the changed languages.
+    """
     texts = new.texts(path for paths in units.values() for path in paths)
     contents = {unit: "\n".join(texts[path] for path in paths) for unit, paths in units.items()}
     words = {unit: _words(unit) for unit in units}
@@ -38,10 +52,35 @@ def rank(units: Mapping[str, list[str]], sides: Sides, old: Snapshot, new: Snaps
         for symbol in _changed_symbols(path, old, new):
             reward([unit for unit, text in contents.items() if symbol in text], 1)
             reward([unit for unit in units if symbol.lower() in unit.replace("_", "")], 1)
+    if follows_imports:
+        for steps, importers in enumerate(_importers(sides.source[:_MOST_SOURCES], new), 1):
+            reward([u for u, paths in units.items() if not importers.isdisjoint(paths)], 1 / steps)
     for unit, text in contents.items():  # a long file mentions more by chance, and takes longer
         scores[unit] /= 1 + math.log10(1 + len(text) / _LONG_TEXT)
     changed = set(sides.tests)
     return sorted(units, key=lambda unit: (changed.isdisjoint(units[unit]), -scores[unit], unit))
+
+
+def _importers(changed: list[str], files: Snapshot) -> Iterator[set[str]]:
+    """The files that import a changed one, then those that import these, and so on."""
+    suffixes = tuple({posixpath.splitext(path)[1] for path in changed if has_outline(path)})
+    paths = [path for path in files.paths if path.endswith(suffixes)]
+    by_name = defaultdict(set)
+    for path, text in files.texts(paths[:_MOST_FILES_READ]).items():
+        for name in re.findall(r"[\w-]+", " ".join(_IMPORT.findall(text))):
+            by_name[name].add(path)
+    seen = set(changed)
+    latest = seen
+    while latest := {path for each in latest for path in by_name[_module_name(each)]} - seen:
+        seen = seen | latest
+        yield latest
+
+
+def _module_name(path: str) -> str:
+    folder, name = posixpath.split(posixpath.splitext(path)[0])
+    if name in ("__init__", "index", "mod") or path.endswith(".go"):
+        return posixpath.basename(folder)
+    return name
 
 
 def _words(path: str) -> set[str]:

@@ -33,6 +33,9 @@ def headline(evidence: Evidence) -> str:
         meaning = evidence.cause or meaning
     elif evidence.verdict == "unproven" and evidence.fixed:
         meaning = "some tests are fixed, but a new one fails"
+    if left := len(evidence.left_out):
+        files = "1 test file was" if left == 1 else f"{left} test files were"
+        meaning = f"{meaning.removesuffix('.')} ({files} left out or cut short)"
     return f"{evidence.verdict}: {meaning}."
 
 

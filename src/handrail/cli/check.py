@@ -1,11 +1,18 @@
 """handrail check"""
 
+import contextlib
 import json
 import shutil
+import signal
 import sys
+import threading
+import time
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 
+from handrail.checks.progress import Progress
 from handrail.cli import flags
+from handrail.printable import visible
 
 _STATUSES = {"regresses": 1, "silences": 1, "unknown": 3}
 
@@ -33,19 +40,16 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     from handrail.checks import report
-    from handrail.printable import visible
     from handrail.runs import catalogue
     from handrail.serving.checking import check_with, read_patch_stream
-
-    def tell(text: str) -> None:
-        print(f"{visible(text)}…", file=sys.stderr, flush=True)
 
     patch = options.patch
     if patch == "-":
         patch = read_patch_stream(sys.stdin.buffer, "standard input")
     elif patch:
         patch = catalogue.find(patch)
-    evidence = check_with(patch, options.repo, options.base, flags.overrides(options), tell)
+    with _shown_progress() as progress:
+        evidence = check_with(patch, options.repo, options.base, flags.overrides(options), progress)
     if options.json:
         print(json.dumps(evidence.to_json(), indent=2))
     elif options.markdown:
@@ -54,3 +58,33 @@ def run(options: Namespace) -> int:
         lines = report.as_text(evidence, max(80, shutil.get_terminal_size((120, 24)).columns))
         print(visible("\n".join([f"Evidence: {report.headline(evidence)}", *lines])))
     return _STATUSES.get(evidence.verdict, 0)
+
+
+@contextlib.contextmanager
+def _shown_progress() -> Iterator[Progress]:
+    """A terminal also gets a clock and a count. Ctrl-C ends the check with what it has."""
+    began = time.monotonic()
+    has_ended = threading.Event()
+    erase = "\r\x1b[K" if sys.stderr.isatty() else ""
+    progress = Progress(lambda text: print(f"{erase}{visible(text)}…", file=sys.stderr))
+
+    def show_clock() -> None:
+        while not has_ended.wait(0.25):
+            line = f"{time.monotonic() - began:.0f} s, {progress.tests:,} tests run"
+            print(erase + line, end="", file=sys.stderr, flush=True)
+        print(erase, end="", file=sys.stderr, flush=True)
+
+    def interrupt(*_: object) -> None:
+        if progress.wants_end.is_set() or not progress.has_begun:
+            raise KeyboardInterrupt
+        progress.wants_end.set()
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, interrupt))
+        if erase:
+            clock = threading.Thread(target=show_clock)
+            clock.start()
+            stack.callback(clock.join)
+            stack.callback(has_ended.set)
+        yield progress

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -51,7 +51,7 @@ def check(
         overrides["agent.tests"] = [test] if isinstance(test, str) else list(test)
     if sandbox:
         overrides["sandbox.kind"] = sandbox
-    return check_with(patch, repo, base, overrides)
+    return check_with(patch, repo, base, overrides, Progress())
 
 
 def check_with(
@@ -59,7 +59,7 @@ def check_with(
     repo: PathLike | None,
     base: str | None,
     overrides: Mapping[str, object],
-    tell: Callable[[str], None] = lambda _: None,
+    progress: Progress,
 ) -> Evidence:
     run = None
     settings = load_settings("default", overrides)
@@ -82,7 +82,7 @@ def check_with(
     subject = _Subject(patch, base)
     if run and state and not base and (start := state.start()):
         subject.run_start = (run.store, start.before_setup.tree)
-    return _check(folder, subject, settings, tell)
+    return _check(folder, subject, settings, progress)
 
 
 def read_patch_file(path: Path) -> bytes:
@@ -172,16 +172,14 @@ class _Subject:
         return tree
 
 
-def _check(
-    folder: Path, subject: _Subject, settings: Settings, tell: Callable[[str], None]
-) -> Evidence:
+def _check(folder: Path, subject: _Subject, settings: Settings, progress: Progress) -> Evidence:
     began = time.monotonic()
     agent = settings.agent
     check_available(settings.sandbox)
     if settings.sandbox.setup:
-        tell("Running the set-up")
+        progress.tell("Running the set-up")
     else:
-        tell("Copying the project")
+        progress.tell("Copying the project")
     try:
         with Checker.open(folder, settings, rewind=subject.rewind) as checker:
             if settings.sandbox.setup:  # the set-up does not count against --check-time
@@ -189,7 +187,7 @@ def _check(
             # Removing the copy takes about as long as making it did.
             seconds = agent.check_time - min(time.monotonic() - began, agent.check_time / 4)
             tree = subject.new_tree(checker)
-            evidence = checker.evidence(tree, agent.tests, seconds, None, Progress(tell), began)
+            evidence = checker.evidence(tree, agent.tests, seconds, None, progress, began)
     except (SetupFailed, ServiceFailed) as error:
         return Evidence(verdict="unknown", cause=f"{error}. Mend --setup or --service")
     return replace(evidence, notes=[*subject.notes, *evidence.notes])
