@@ -115,7 +115,12 @@ CASES = {
         "regresses",
         {"regressed": ["test_add"]},
     ),
-    "a flaky test": (FIXED, module(OLD | {"luck": COUNTING}), "unproven", {"flaky": ["test_luck"]}),
+    "a flaky test": (
+        FIXED,
+        module(OLD | {"luck": f"{COUNTING}; {NEGATIVE['negative']}"}),
+        "unproven",
+        {"flaky": ["test_luck"]},
+    ),
 }
 
 
@@ -323,7 +328,7 @@ def test_a_property_that_fails_for_some_seeds_gets_the_same_on_both_sides(repo):
     )
     make_repo(repo, {"calc.py": BUGGY, "test_calc.py": module(OLD), "test_luck.py": test})
     evidence = check(repo, {"calc.py": f"{BUGGY}# A comment.\n"}, {"sandbox.env": {}})
-    assert (evidence.verdict, list(summary(evidence)[1])) == ("unproven", ["failing"])
+    assert (evidence.verdict, evidence.flaky, evidence.tests_run) == ("unproven", [], 22)
 
 
 def test_no_test_is_blamed_for_the_runners_crash(repo):

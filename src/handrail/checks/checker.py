@@ -219,7 +219,8 @@ class Checker:
         """The project's commands: one for each language that has tests."""
         with self.clean_site(self.baseline) as site:
             files = Snapshot(self.store, self.baseline)
-            suites = choice.detect([files], choice.prober(site), is_confined=False)
+            is_confined = not site.settings.reaches_network
+            suites = choice.detect([files], choice.prober(site), is_confined)
             return [alternatives[0].text for alternatives in suites]
 
 

@@ -183,7 +183,9 @@ def _record_interruption(run: CommandRun, results: Results) -> set[str]:
         results.tests[culprit.id] = TestResult(Outcome.HUNG, culprit.unit, message)
     else:
         results.tests[culprit.id] = _ending(Outcome.FAILED, culprit.unit, run)
-    return set() if run.can_skip and not was_skipped else {culprit.unit}
+    if was_skipped or not run.can_skip:  # another try would stop at the same test
+        results.ended[culprit.unit] = TestResult(Outcome.NOT_RUN, culprit.unit)
+    return set()
 
 
 def _keep_to_named_tests(results: Results, selection: Selection) -> None:

@@ -207,12 +207,13 @@ def _gaps(comparison: Comparison, found: list[Finding], progress: Progress) -> I
         yield _lack_of_time("any test had finished with the patch", progress)
     if progress.wants_end.is_set():
         yield _lack_of_time("it had run all that it would", progress)
-    named = comparison.changed_tests()
     sides = {
         "with the patch": pairings.now,
         "without the patch": pairings.old_source,
         "in its old text": pairings.old_text,
     }
+    named = comparison.changed_tests(*sides.values())
+    judged = {each.unit for each in found if each.key == "fixed" or each.is_new}
     changed = {*comparison.sides.tests, *comparison.sides.mixed}
     for unit, paths in comparison.units.items():
         if unit not in pairings.affected or (paths and changed.isdisjoint(paths)):
@@ -220,8 +221,11 @@ def _gaps(comparison: Comparison, found: list[Finding], progress: Progress) -> I
         ids = [id for id, own in named.items() if own == unit]
         for side, results in sides.items():
             has_its_tests = ids and all(results.has_run(id) for id in ids)
-            if not (results.of_unit(unit) or has_its_tests or results.with_outcome(Outcome.HUNG)):
+            end = results.of_unit(unit)
+            if not (end or has_its_tests):
                 yield _lack_of_time(f"{unit or 'the command'} had run {side}", progress)
+            elif end and end.outcome == Outcome.NOT_RUN and unit not in judged:
+                yield f"a hang or a crash kept {unit} from running to its end {side}"
     listed = {each.id for each in found}
     for results in (pairings.now, pairings.old_text):
         for id, result in results.with_outcome(Outcome.FAILED, Outcome.HUNG).items():
@@ -258,17 +262,13 @@ def _blind_spots(comparison: Comparison) -> Iterator[str]:
             yield f"the command runs no test of {unit}. Name one that does with --test CMD"
 
 
-def _left_out(comparison: Comparison) -> list[str]:
+def _left_out(comparison: Comparison) -> Iterator[str]:
     now = comparison.pairings.now
-    if now.rest and not comparison.is_watched:
-        return []
-    return [
-        unit
-        for unit, paths in comparison.units.items()
-        if unit
-        and not now.of_unit(unit)
-        and (unit in now.found or any(map(is_named_as_test, paths)))
-    ]
+    for unit, paths in comparison.units.items():
+        end = now.of_unit(unit)
+        has_tests = unit in now.found or any(map(is_named_as_test, paths))
+        if unit and has_tests and (not end or end.outcome == Outcome.NOT_RUN):
+            yield unit
 
 
 def _notes(comparison: Comparison) -> Iterator[str]:

@@ -22,6 +22,7 @@ _ORDERED_SUITE = 30  # units; a smaller suite runs in its own order
 _LARGE_SUITE = 100  # units
 _MOST_REPEATED = 100  # tests
 _CLOSING_SHARE = 0.05  # of the time, for stopping and removing the sites
+_JUDGING_SHARE = 0.2  # of the time, in which no more of the other tests are begun
 _MATTER = ("regressed", "silenced", "rewritten", "fixed")
 _FAILURES = (Outcome.FAILED, Outcome.HUNG)
 
@@ -77,6 +78,7 @@ class Comparison:
             executor.sources = tuple(sides.source)
         self._repeated: set[str] = set()
         self._deadline = 0.0
+        self._reserve = 0.0  # seconds
         self._find_affected()
 
     @property
@@ -87,12 +89,11 @@ class Comparison:
     def units(self) -> dict[str, list[str]]:
         """The likely units and the reported ones, best first, less those that held no test."""
         reported = self.pairings.units
+        is_watched = self.is_watched
         units = {}
         for unit in dict.fromkeys([*self._ranked, *sorted(reported)]):
             end = self.pairings.now.of_unit(unit)
-            is_empty = (
-                end and end.outcome == Outcome.ABSENT and unit in self.new and self.is_watched
-            )
+            is_empty = end and end.outcome == Outcome.ABSENT and unit in self.new and is_watched
             if unit in reported or not is_empty:
                 units[unit] = self._likely_units.get(unit, [unit] if unit in self.new else [])
         return units
@@ -100,17 +101,19 @@ class Comparison:
     def run(self, deadline: float) -> None:
         """Each round runs what the earlier ones left, and judges it."""
         self._deadline = deadline - (deadline - time.monotonic()) * _CLOSING_SHARE
+        self._reserve = (self._deadline - time.monotonic()) * _JUDGING_SHARE
         known = -1
         while self._has_time() and known != self._knowledge():
             known = self._knowledge()
             self._run_changed_tests()
             self._run_others()
-            self._judge()
+            self._compare_failures()
+            self._complete_pairings()
+            self._compare_failures()
             self._try_with_added_names()
             self._repeat()
-            if not self.is_large or self.pairings.now.rest:
-                self._run_before()
-                self._repeat()
+            self._run_before()
+            self._repeat()
         self._memory.keep(self.pairings.before)
 
     def _has_time(self) -> bool:
@@ -197,19 +200,21 @@ class Comparison:
         old_source = self._left(self._new_tests, pairings.old_source, affected)
         self._do("Running the changed tests, with and without the patch", 0.4, now, old_source)
         # In a file that is too slow to run whole, the tests that the patch changes matter most.
-        changed = self.changed_tests()
+        changed = self.changed_tests(pairings.now, pairings.old_source)
         self._do(
             "Running the changed tests, with and without the patch",
             0.4,
-            self._named(self.new, pairings.now, changed),
+            [
+                *self._named(self.new, pairings.now, changed),
+                *self._named(self._old_tests, pairings.old_text, changed),
+            ],
             self._named(self._new_tests, pairings.old_source, changed),
         )
         if now and pairings.has_named_tests:
             self._progress.tell(f"The changed tests: {pairings.first_word()}")
 
-    def changed_tests(self) -> dict[str, str]:
-        """The unit of each changed test that can be named, in the files that have not run whole."""
-        sides = (self.pairings.now, self.pairings.old_source)
+    def changed_tests(self, *sides: Results) -> dict[str, str]:
+        """The unit of each changed test that can be named, in files that a side has not ended."""
         return {
             id: path
             for path in self.sides.tests
@@ -220,19 +225,23 @@ class Comparison:
     def _run_others(self) -> None:
         """The rest of the suite on the patched project, while the other site does what it can."""
         pairings = self.pairings
-        affected = self._find_affected()
+        affected = self._reached(self._find_affected())
         others = [unit for unit in self.units if unit not in affected]
-        old_text = self._left(self._old_tests, pairings.old_text, self._reached(affected))
+        old_text = self._left(self._old_tests, pairings.old_text, affected)
         jobs = self._left(self.new, pairings.now, others, is_whole=True)
         jobs = [_holding_back(job, affected) for job in jobs]
+        share = min(0.7, 1 - self._reserve / max(self._deadline - time.monotonic(), 0.01))
+        if share < 0.2 and pairings.now.tests:
+            return
+        do = partial(self._do, "Running the other tests", max(share, 0.2))
         if not (self.is_large or self._memory.seconds):
             before = self._left(self.old, pairings.before, self.units, is_whole=True)
-            self._do("Running the other tests", 0.7, [*old_text, *jobs], before)
+            do([*old_text, *jobs], before)
         elif len(self.executors) > 1 and jobs and (theirs := self._half_of(jobs[0].selection)):
-            second = [*self._left(self.new, pairings.now, theirs), *old_text]
-            self._do("Running the other tests", 0.6, [_holding_back(jobs[0], theirs)], second)
+            second = [*old_text, *self._left(self.new, pairings.now, theirs)]
+            do([_holding_back(jobs[0], theirs)], second)
         else:
-            self._do("Running the other tests", 0.6, jobs, old_text)
+            do(jobs, old_text)
 
     def _half_of(self, selection: Selection) -> list[str]:
         """Units for the second site, so that both take about equally long."""
@@ -254,20 +263,16 @@ class Comparison:
         begun = {each.unit for each in now.tests.values()}
         return [unit for unit in units if unit in begun or now.of_unit(unit)]
 
-    def _judge(self) -> None:
-        """Run the pairings that tell what each failure means."""
+    def _complete_pairings(self) -> None:
+        """For units that turned out to be affected, or that were cut short."""
         pairings = self.pairings
         affected = self._reached(self._find_affected())
-        changed = self.changed_tests()
-        self._do(
-            "Running the old tests on the new source",
-            0.4,
-            [
-                *self._named(self._old_tests, pairings.old_text, changed),
-                *self._left(self._old_tests, pairings.old_text, affected),
-            ],
-            self._left(self._new_tests, pairings.old_source, affected),
-        )
+        old_text = self._left(self._old_tests, pairings.old_text, affected)
+        old_source = self._left(self._new_tests, pairings.old_source, affected)
+        self._do("Running the changed tests in their other pairings", 0.4, old_text, old_source)
+
+    def _compare_failures(self) -> None:
+        pairings = self.pairings
         after = (pairings.now, pairings.old_text)
 
         def tests(outcome: Outcome) -> dict[str, str]:
@@ -287,6 +292,13 @@ class Comparison:
         """An old test may have failed before the patch, or have vanished with it."""
         pairings = self.pairings
         remembered = self._memory.seconds
+        if self.is_large and not pairings.now.rest:  # the time is better spent on the patch
+            if self._repeated or pairings.before.ended:
+                return
+            likeliest = self._reached(self.units)[:_ORDERED_SUITE]
+            jobs = self._left(self.old, pairings.before, likeliest)
+            self._do("Running the project as it was", 0.25, [], jobs)
+            return
         if not remembered:
             jobs = self._left(self.old, pairings.before, self.units, is_whole=True)
         else:

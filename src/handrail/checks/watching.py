@@ -37,7 +37,7 @@ _UNSET = ("NO_COLOR", "PAGER", "GIT_PAGER")
 
 @dataclass(frozen=True)
 class Deadline:
-    """On the monotonic clock. A command that cannot go on where it stopped gets until `last`."""
+    """On the monotonic clock. A run that would have to start all over gets until `last`."""
 
     usual: float
     last: float
@@ -101,6 +101,7 @@ class Watch(threading.Event):
         self._folder = f"{_RESULTS}/{uuid.uuid4().hex[:8]}"
         self._looked = self._progressed = self._unit_began = time.monotonic()
         self._events: list[TestEvent] = []
+        self._can_resume = False
         self._unit: str | None = None
         self._stop: Literal["", "time", "hang", "slow unit", "enough"] = ""
 
@@ -181,7 +182,7 @@ class Watch(threading.Event):
         if self._cancel and self._cancel.is_set():
             return True
         now = time.monotonic()
-        if self._progress.wants_end.is_set() or (self._events and now > self._deadline.usual):
+        if self._progress.wants_end.is_set() or (self._can_resume and now > self._deadline.usual):
             self._stop = self._stop or "time"
         elif not self._stop and now - self._looked > _POLL_SECONDS + len(self._events) / 2000:
             self._look(now)
@@ -194,6 +195,9 @@ class Watch(threading.Event):
         self._events = events
         self._looked = now
         ended = self._count(events)
+        kinds = {each.event for each in events}
+        can_skip = any(each.can_skip for each in events)
+        self._can_resume = "unit_done" in kinds or (can_skip and "started" in kinds)
         latest = next((e for e in reversed(events) if e.event in ("started", "loading")), None)
         if not latest:  # it may be building
             return
