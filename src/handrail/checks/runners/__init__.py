@@ -12,6 +12,9 @@ RUNNERS = (
     "cargo:Cargo",
     "javascript:JavaScript",
     "tap:Tap",
+    "cmake:CMake",
+    "ruby:Ruby",
+    "jvm:Jvm",
 )
 
 
