@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from handrail.analysis.readers.formats import read_transcript
+from handrail.analysis.reading import read_transcript
 
 # mini-swe-agent wraps an output, and keeps only the two ends of one over 10,000 characters.
 _WHOLE = re.compile(r"(?s)<returncode>.*?<output>\n(.*)</output>")

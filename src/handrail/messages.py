@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Any, Literal
 
+Json = dict[str, Any]
 CHARACTERS_A_TOKEN = 4  # an estimate, where no provider has counted
 
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from handrail.aci.effects import only_calls, only_reads
+from handrail.aci.bash_tool import only_calls, only_reads
 
 
 @pytest.mark.parametrize(

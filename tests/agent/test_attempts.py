@@ -6,7 +6,7 @@ import pytest
 
 import handrail
 from handrail.agent.attempts import furthest
-from handrail.analysis.readers.formats import read_transcript
+from handrail.analysis.reading import read_transcript
 from handrail.cli import main
 from handrail.runs.catalogue import Overview
 from tests.scripting import CHECK, FIX, bash, dotted, launch, model_settings, patch_at, sent

@@ -3,7 +3,7 @@ import tarfile
 import pytest
 
 import handrail
-from handrail.analysis.readers.formats import read_transcript
+from handrail.analysis.reading import read_transcript
 from tests.scripting import FIX, bash, events_of, fix_with, write_script
 from tests.support import shared
 

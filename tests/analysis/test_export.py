@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from handrail.analysis.export import to_atif
-from handrail.analysis.readers.formats import read_transcript
+from handrail.analysis.reading import read_transcript
 from handrail.cli import main
 from tests.analysis.samples import (
     ATTACK,

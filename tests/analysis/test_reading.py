@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from handrail.analysis.readers.formats import read_transcript
+from handrail.analysis.reading import read_transcript
 from handrail.cli import main
 from handrail.errors import InputError
 from tests.analysis.samples import (

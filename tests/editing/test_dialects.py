@@ -1,8 +1,7 @@
 import pytest
 
 from handrail.editing.document import Document, EditError
-from handrail.editing.patch import parse_patch
-from handrail.editing.replace import replace_text
+from handrail.editing.patch import parse_patch, replace_text
 from tests.editing.samples import CART, document
 
 

@@ -4,8 +4,7 @@ from hypothesis import strategies as st
 
 from handrail.editing.decision import decide_range
 from handrail.editing.document import Document, LineEdit
-from handrail.editing.patch import parse_patch
-from handrail.editing.replace import replace_text
+from handrail.editing.patch import parse_patch, replace_text
 from tests.editing import samples
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)

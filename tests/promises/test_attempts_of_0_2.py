@@ -5,7 +5,7 @@ import json
 import pytest
 
 import handrail
-from handrail.analysis.readers.formats import read_transcript
+from handrail.analysis.reading import read_transcript
 from handrail.cli import main
 from tests.promises.test_stored import unpacked
 from tests.scripting import FIX, bash, model_settings, patch_at, sent

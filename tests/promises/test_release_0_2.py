@@ -5,7 +5,7 @@ import json
 import pytest
 
 import handrail
-from handrail.analysis.readers.formats import read_transcript
+from handrail.analysis.reading import read_transcript
 from handrail.cli import main
 from handrail.config.project import with_project
 from handrail.evaluation import grade, load_tasks

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from handrail.aci.command import Command
 from handrail.aci.commands import (
-    apply_patch,
     before,
+    dialects,
     file_viewer,
     line_editor,
     search,
     submit,
     symbols,
-    text_editor,
     writing,
 )
+from handrail.aci.commands.dialects import str_replace_based_edit_tool, str_replace_editor
 from handrail.config.interface import InterfaceSettings
 from handrail.errors import InputError
 from handrail.messages import Tool
@@ -23,7 +23,7 @@ from handrail.messages import Tool
 BUILT_IN = {
     command.name: command
     for command in (
-        apply_patch.apply_patch,
+        dialects.apply_patch,
         before.before,
         file_viewer.goto,
         file_viewer.open_file,
@@ -39,8 +39,8 @@ BUILT_IN = {
         submit.submit,
         symbols.find_symbol,
         symbols.outline_file,
-        text_editor.str_replace_based_edit_tool,
-        text_editor.str_replace_editor,
+        str_replace_based_edit_tool,
+        str_replace_editor,
         writing.force,
         writing.undo,
     )

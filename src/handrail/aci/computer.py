@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from handrail.aci import bash_tool, catalogue, effects
+from handrail.aci import bash_tool, catalogue
 from handrail.aci.bash_tool import with_prose_literal
 from handrail.aci.command import Command
 from handrail.aci.context import Context, Memory
@@ -193,7 +193,7 @@ class Computer:
             _encodable(call.command), self.commands.keys() & _TAKE_BLOCKS
         )
         script = with_prose_literal(script) if self.settings.summary else script
-        may_write = not effects.only_reads(script, self._built_in)
+        may_write = not bash_tool.only_reads(script, self._built_in)
         is_watched = may_write and (self.settings.check_shell_edits or self.settings.edit_feedback)
         with self._in_directory(_encodable(call.workdir)):
             shell_edits = ShellEdits(context) if is_watched else None
@@ -204,7 +204,8 @@ class Computer:
                 partial(self._serve, action),
                 context.cancel,
                 may_write=may_write,
-                only_views=self.site.mode == "mirror" and effects.only_calls(script, self._viewers),
+                only_views=self.site.mode == "mirror"
+                and bash_tool.only_calls(script, self._viewers),
             )
             ran = replace(ran, output=bounded(context, ran, script))
             if shell_edits:
@@ -259,7 +260,7 @@ class Computer:
         """Whether a tool call is sure to change nothing."""
         readers = {command.name for command in self.commands.values() if command.read_only}
         if name == "bash":
-            return effects.only_reads(str(arguments.get("command")), readers)
+            return bash_tool.only_reads(str(arguments.get("command")), readers)
         return name in readers or (
             name.startswith("str_replace_") and arguments.get("command") == "view"
         )

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from handrail.agent.replies import compose
-from handrail.analysis.readers.formats import read_transcript
-from handrail.analysis.readers.swe_agent import is_stop_marker
+from handrail.analysis.other_agents import is_stop_marker
+from handrail.analysis.reading import read_transcript
 from handrail.bash.quoting import substitute
 from handrail.bash.texts import awaits_text
 from handrail.config.model import REPLAY

@@ -1,6 +1,6 @@
 """Writes a run for other tools: as ATIF, or as examples for fine-tuning.
 
-ATIF is Harbor's format. What it has no field for goes under `extra.handrail`, which readers/atif.py
+ATIF is Harbor's format. What it has no field for goes under `extra.handrail`, which `read_atif`
 reads back.
 """
 
@@ -11,18 +11,14 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
-from handrail.analysis.readers.atif import SAMPLING
-from handrail.analysis.readers.formats import read_transcript
-from handrail.analysis.readers.swe_agent import is_stop_marker
+from handrail.analysis.other_agents import SAMPLING, is_stop_marker
+from handrail.analysis.reading import read_transcript
 from handrail.analysis.transcript import Transcript, Turn
-from handrail.messages import Message, ToolCall, Usage, describe, parse_arguments
+from handrail.messages import Json, Message, ToolCall, Usage, describe, parse_arguments
 from handrail.models.openai_chat import chat_message
 from handrail.models.wire import tool_schema
 from handrail.secrets.redaction import JsonRedactor
-
-Json = dict[str, Any]
 
 
 def to_atif(run: str | os.PathLike[str]) -> Json:

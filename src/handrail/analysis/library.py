@@ -2,31 +2,162 @@
 
 import contextlib
 import hashlib
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from handrail.analysis.readers.formats import read_transcript, reading
+from handrail.analysis.reading import read_bytes, read_json, read_transcript, reading
 from handrail.analysis.summary import RUNNING, Summary
 from handrail.analysis.transcript import Transcript
-from handrail.analysis.verdicts import (
-    VERDICT_FILES,
-    Verdicts,
-    folders_up_to_batch,
-    head_and_tail,
-    is_named_as_run,
-    read_verdicts,
-    trial_folder,
-    verdict_files,
-)
 from handrail.errors import InputError
-from handrail.runs.log import LOG_NAME, attempt_folders, is_being_written
+from handrail.runs.log import LOG_NAME, attempt_folders, folder_name, is_being_written
+
+# Of `handrail eval` (the first is written as it goes), SWE-bench and its leaderboard.
+_VERDICT_FILES = (
+    "results.jsonl",
+    "report.json",
+    "results.json",
+    "results/results.json",
+    "per_instance_details.json",
+)
+_HARBOR_TRAJECTORY = "agent/trajectory.json"  # in the folder of a trial
+_TRIAL_DEPTH = 4
+_STATUSES = ("resolved", "unresolved", "error", "stopped", "sound", "broken")
+_CONTAINERS = ("runs", "trajs", "trajectories", "agent")
 
 _SIGNATURE = re.compile(rb'"(schema_version": ?"ATIF-|trajectory_format": ?"mini-swe-agent)')
 _RUN_PARTS = ("patch.diff", "result.json", "checkpoints")
 _Stamp = tuple[int, int]
+
+
+@dataclass
+class Verdicts:
+    by_task: dict[str, bool] = field(default_factory=dict)
+    others: bool | None = None  # for a task that it does not name
+    task: str | None = None  # where the file is about one run, which may not know its own task
+    problem: str | None = None  # with a part of the file, which was left out
+    tampered: set[str] = field(default_factory=set)  # tasks whose patch interferes with its tests
+
+    def of(self, task: str | None) -> bool | None:
+        return self.by_task.get(self.task or task or "", self.others)
+
+
+def _folders_up_to_batch(log: Path, task: str | None) -> Iterator[Path]:
+    """The folders from a run's own up to its batch's, which is the last."""
+    own = folder_name(task or "")
+    trial = _trial_folder(log)
+    for folder in log.parents:
+        yield folder
+        is_run = log == folder / LOG_NAME or (trial and folder.is_relative_to(trial))
+        if not is_run and folder.name not in (own, task, *_CONTAINERS):
+            return
+
+
+def _trial_folder(log: Path) -> Path | None:
+    """The Harbor trial that holds this file: in its `agent` folder, or among its artifacts."""
+    if log.match(_HARBOR_TRAJECTORY):
+        return log.parents[1]
+    return next(filter(_is_trial, log.parents[:_TRIAL_DEPTH]), None)
+
+
+def _is_trial(folder: Path) -> bool:
+    """A job's result.json may name its trials too, but it also counts them."""
+    text = _head_and_tail(folder / "result.json")
+    return b'"trial_name"' in text and b'"n_total_trials"' not in text
+
+
+def _verdict_files(folder: Path) -> list[Path]:
+    files = [folder / name for name in _VERDICT_FILES]
+    if (folder / _HARBOR_TRAJECTORY).exists() or _is_trial(folder):
+        files.append(folder / "result.json")
+    # SWE-bench names its summary MODEL.RUN_ID.json.
+    files += (
+        each
+        for each in sorted(folder.glob("*.*.json"))
+        if not _is_named_as_run(each.name) and b'"resolved_' in _head_and_tail(each)
+    )
+    return [file for file in files if file.is_file()]
+
+
+def _head_and_tail(file: Path) -> bytes:
+    """The first and last 4 KB of a file, which are enough to tell its format."""
+    if not file.is_file():
+        return b""
+    with contextlib.suppress(OSError), file.open("rb") as stream:
+        head = stream.read(4096)
+        stream.seek(max(0, stream.seek(0, os.SEEK_END) - 4096))
+        return head + stream.read()
+    return b""
+
+
+def _is_named_as_run(name: str) -> bool:
+    return bool(re.search(r"\.(traj|traj\.json|atif\.json)$|(^|\.)trajectory[^/]*\.json$", name))
+
+
+def _read_verdicts(file: Path) -> Verdicts | None:
+    """The verdicts in a file, or None if it holds something else."""
+    with reading(file):
+        if file.suffix.lower() == ".jsonl":
+            return _from_lines(file)
+        return _from_json(read_json(file), file)
+
+
+def _from_lines(file: Path) -> Verdicts | None:
+    """`handrail eval` appends a line for each result, so a task's last line counts."""
+    try:
+        lines = read_bytes(file).decode("utf-8-sig").split("\n")
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    statuses = {}
+    tampering = {}
+    unread = []
+    problem = None
+    for number, line in enumerate(lines, 1):
+        try:
+            row = json.loads(line) if line.strip() else None
+        except ValueError:
+            if number < len(lines):
+                raise InputError(f"line {number} of {file} is not JSON") from None
+            problem = f"the last line of {file} was cut short"
+            break
+        if isinstance(row, dict) and "id" in row and row.get("status") in _STATUSES:
+            statuses[str(row["id"])] = row["status"]
+            tampering[str(row["id"])] = row.get("tampering")
+        elif row is not None:
+            unread.append(number)
+    if not statuses:
+        return None
+    if unread:
+        problem = (
+            f"{len(unread)} of the lines of {file}, from line {unread[0]}: each needs an id, "
+            "and a status such as resolved or unresolved"
+        )
+    graded = {id: s == "resolved" for id, s in statuses.items() if s in ("resolved", "unresolved")}
+    return Verdicts(graded, problem=problem, tampered=set(filter(tampering.get, tampering)))
+
+
+def _from_json(data: Any, file: Path) -> Verdicts | None:
+    match data:
+        case {"resolved_ids": list(resolved)} | {"resolved": list(resolved)}:
+            if not all(isinstance(id, str) for id in resolved):
+                raise InputError(f"{file} lists something other than ids as resolved")
+            failed = data.get("unresolved_ids", data.get("unresolved"))
+            if not isinstance(failed, list):  # it lists only successes
+                return Verdicts(dict.fromkeys(resolved, True), others=False)
+            failed = [*failed, *data.get("empty_patch_ids", ())]
+            by_task = dict.fromkeys(failed, False) | dict.fromkeys(resolved, True)
+            return Verdicts(by_task, tampered=set(data.get("tampered_ids", ())))
+        case {"task_name": str(task), "trial_name": _}:
+            reward = ((data.get("verifier_result") or {}).get("rewards") or {}).get("reward")
+            return Verdicts({} if reward is None else {task: reward >= 1}, task=task)
+        case dict() if data and all(isinstance(v, dict) and "resolved" in v for v in data.values()):
+            known = {id: each["resolved"] for id, each in data.items()}
+            return Verdicts({id: each for id, each in known.items() if isinstance(each, bool)})
+    return None
 
 
 @dataclass
@@ -53,7 +184,7 @@ class Library:
                 raise InputError(f"{given} does not exist")
         self.gold = gold or {}
         self._results_file = results = results and results.expanduser()
-        self._results = results and read_verdicts(results)
+        self._results = results and _read_verdicts(results)
         if results and not self._results:
             raise InputError(
                 f"{results} holds no verdicts: it needs resolved_ids or resolved, or lines that "
@@ -121,7 +252,10 @@ class Library:
         for path in self._paths:
             for file in self._walk(path) if path.is_dir() else [path]:
                 # A shell's `*` brings in reports with the runs.
-                if file.name not in VERDICT_FILES and (real := os.path.realpath(file)) not in found:
+                if (
+                    file.name not in _VERDICT_FILES
+                    and (real := os.path.realpath(file)) not in found
+                ):
                     found.add(real)
                     yield file
 
@@ -171,7 +305,7 @@ class Library:
 
     def _summarise(self, file: Path, transcript: Transcript) -> Summary:
         task = transcript.task_id
-        *_, batch = folders_up_to_batch(file, task)
+        *_, batch = _folders_up_to_batch(file, task)
         inside = batch != self._top and batch.is_relative_to(self._top)
         own_name = file.parent.name if file.name in (LOG_NAME, "trajectory.json") else file.name
         return Summary(
@@ -185,7 +319,7 @@ class Library:
 
     def _verdict(self, file: Path, task: str | None) -> Verdicts:
         """The verdict of one run, from the nearest file that has it."""
-        if not task and not trial_folder(file):
+        if not task and not _trial_folder(file):
             return Verdicts()
         sources = list(self._sources(file, task))
         named = next((source.task for source in sources if source.task), None)
@@ -196,18 +330,18 @@ class Library:
 
     def _sources(self, log: Path, task: str | None) -> Iterator[Verdicts]:
         """The verdicts in each folder from the run's own up to its batch's."""
-        for folder in folders_up_to_batch(log, task):
+        for folder in _folders_up_to_batch(log, task):
             if folder not in self._folders:
                 self._folders[folder] = []
                 with contextlib.suppress(OSError):
-                    self._folders[folder] += filter(None, map(self._report, verdict_files(folder)))
+                    self._folders[folder] += filter(None, map(self._report, _verdict_files(folder)))
             yield from self._folders[folder]
 
     def _report(self, file: Path) -> Verdicts | None:
         stamp = _stamp(file)
         if file not in self._reports or self._reports[file].stamp != stamp:
             try:
-                self._reports[file] = _Loaded(stamp, verdicts=read_verdicts(file))
+                self._reports[file] = _Loaded(stamp, verdicts=_read_verdicts(file))
             except InputError as error:
                 self._reports[file] = _Loaded(stamp, problem=str(error))
         return self._reports[file].verdicts
@@ -215,7 +349,8 @@ class Library:
 
 def _run_id(file: Path, run: Transcript) -> str:
     """The same whatever else is shown, and another once a new run has taken the folder."""
-    return hashlib.sha256(os.fsencode(f"{file.resolve()} {run.started}")).hexdigest()[:10]
+    started = run.folder and run.folder.state.started.time
+    return hashlib.sha256(os.fsencode(f"{file.resolve()} {started}")).hexdigest()[:10]
 
 
 def _stamp(file: Path) -> _Stamp:
@@ -232,9 +367,9 @@ def _stamp(file: Path) -> _Stamp:
 
 
 def _is_run(file: Path) -> bool:
-    if file.name == LOG_NAME or is_named_as_run(file.name):
+    if file.name == LOG_NAME or _is_named_as_run(file.name):
         return True
-    return file.suffix == ".json" and bool(_SIGNATURE.search(head_and_tail(file)))
+    return file.suffix == ".json" and bool(_SIGNATURE.search(_head_and_tail(file)))
 
 
 def _natural(name: str) -> list[str]:

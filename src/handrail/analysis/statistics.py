@@ -13,8 +13,8 @@ from handrail.analysis.operations import KINDS
 from handrail.analysis.summary import Summary
 from handrail.checks.evidence import Conclusion
 from handrail.estimators import pass_at
+from handrail.messages import Json
 
-Json = dict[str, Any]
 Runs = Sequence[Summary]
 _VERDICTS = {"resolved": True, "unresolved": False, "ungraded": None}
 _MOST_TURNS = 100

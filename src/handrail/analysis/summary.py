@@ -73,9 +73,10 @@ class Summary:
         if run.resolved is False:
             self.failure = categorise(steps, run.stop_reason, patch, wanted)
         self.is_cut_short = run.is_cut_short  # the end of its log is missing
-        self.evidence = run.evidence.verdict if run.evidence else None
-        self.started = run.started
-        self.forked_from = run.forked_from
+        state = run.folder.state if run.folder else None
+        self.evidence = state.evidence.verdict if state and state.evidence else None
+        self.started = state.started.time if state else None
+        self.forked_from = state.forked_from if state else None
 
     @property
     def has_stopped(self) -> bool:

@@ -1,24 +1,14 @@
 """A recorded run of any agent, in one shape."""
 
-import json
-import math
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from handrail.checks.evidence import Evidence
 from handrail.facts import Facts
 from handrail.messages import Message, Reply, Tool, ToolCall, Usage
-from handrail.runs.events import Choice
+from handrail.runs.folder import RunFolder
 from handrail.secrets.redaction import JsonRedactor, Redactor
-
-_ISSUE = re.compile(
-    r"ISSUE:\n(.*?)\n+INSTRUCTIONS:"
-    r"|<pr_description>\n(?:Consider the following PR description:\n)?(.*?)</pr_description>",
-    re.DOTALL,
-)
+from handrail.site.run_secrets import teach
 
 
 @dataclass
@@ -61,17 +51,7 @@ class Transcript:
     cost: float | None = None
     usage: Usage | None = None
     resolved: bool | None = None  # where the file itself holds a verdict
-    # Only Handrail's own logs have these.
-    started: float | None = None
-    detail: str = ""  # on why it stopped
-    summary: str = ""
-    evidence: Evidence | None = None
-    choice: Choice | None = None
-    forked_from: str | None = None
-    key_variable: str | None = None  # the variable that held the provider's key
-    variables: dict[str, str] = field(default_factory=dict)  # that were set in the sandbox
-    repo: Path | None = None  # the user's folder
-    store: Path | None = None  # the folder of the run's checkpoints
+    folder: RunFolder | None = None  # only for one of Handrail's own runs
     is_cut_short: bool = False  # the end of its log is missing
     # Yields each turn's prompt. Without it, they are rebuilt from the entries.
     recorded_prompts: Callable[[], Iterator[list[Message]]] | None = None
@@ -87,12 +67,12 @@ class Transcript:
 
     def redactor(self) -> JsonRedactor:
         """The redactor for exports and pages that are made from this run."""
-        redactor = Redactor(self.key_variable, self.variables)
-        if self.repo and self.store:
-            from handrail.repository.store import Store
-            from handrail.site.run_secrets import teach
-
-            teach(redactor, self.repo, Store(self.store))
+        if not self.folder:
+            return JsonRedactor(Redactor())
+        state = self.folder.state
+        key_variable = state.settings.get("model", {}).get("api_key_env")
+        redactor = Redactor(key_variable, state.settings.get("sandbox", {}).get("env") or {})
+        teach(redactor, Path(state.started.repo), self.folder.store)
         return JsonRedactor(redactor)
 
     def prompts(self) -> Iterator[list[Message]]:
@@ -116,52 +96,3 @@ class Transcript:
             for text in answers:
                 id = next(ids, None)
                 messages.append(Message("user" if id is None else "tool", text, call_id=id or ""))
-
-
-def issue_in(prompt: str) -> str:
-    """The issue in a prompt, without the instructions of SWE-agent or mini-swe-agent."""
-    found = _ISSUE.search(prompt)
-    return (found[1] or found[2] or "" if found else prompt).strip()
-
-
-# Other agents' files may hold a value of any type. These helpers accept only the expected one.
-
-
-def text_of(content: Any) -> str:
-    """A message's content: a string, a list of parts, or nothing."""
-    if isinstance(content, list):
-        return "\n".join(text_of(part.get("text", f"[{part.get('type')}]")) for part in content)
-    if content is None or isinstance(content, str):
-        return content or ""
-    raise TypeError("not text")
-
-
-def amount(value: Any) -> float | None:
-    is_number = isinstance(value, int | float) and math.isfinite(value)
-    return float(value) if is_number and value >= 0 else None
-
-
-def count(value: Any) -> int:
-    return int(amount(value) or 0)
-
-
-def integer(value: Any) -> int | None:
-    return value if isinstance(value, int) else None
-
-
-def call_of(id: Any, name: Any, arguments: Any) -> ToolCall:
-    written = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return ToolCall(text_of(id), text_of(name), written)
-
-
-def chat_message(data: dict[str, Any]) -> Message:
-    """Reads a Chat Completions message, the form in which other agents store their history."""
-    if data["role"] not in ("system", "developer", "user", "assistant", "tool"):
-        raise ValueError("unknown role")
-    calls = tuple(
-        call_of(call.get("id"), call["function"]["name"], call["function"].get("arguments", "{}"))
-        for call in data.get("tool_calls") or ()
-    )
-    call_id = data.get("tool_call_id") or (data.get("tool_call_ids") or [""])[0]
-    role: Any = "system" if data["role"] == "developer" else data["role"]
-    return Message(role, text_of(data.get("content")), calls, call_id=text_of(call_id))

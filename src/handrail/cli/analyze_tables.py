@@ -1,7 +1,6 @@
 """An analysis as text."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from rich.text import Text
 
@@ -9,8 +8,8 @@ from handrail.analysis.failures import CATEGORIES
 from handrail.analysis.operations import KINDS
 from handrail.analysis.summary import Summary
 from handrail.cli.compare_tables import Sheet, table_console, to_terminal
+from handrail.messages import Json
 
-Json = dict[str, Any]
 _Table = tuple[str, list[str], list[list[object]]]
 _TURNS = (1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 50, 75, 100)
 _REACHED = ("saw_file", "edited_file", "edited_place")

@@ -87,7 +87,7 @@ def _is_whole(run: "Summary") -> bool:
 
 def _records(library: "Library", run: "Summary", format: str) -> Iterator[dict[str, Any]]:
     from handrail.analysis.export import atif_document, sft_examples
-    from handrail.analysis.readers.formats import reading
+    from handrail.analysis.reading import reading
 
     try:
         with reading(Path(run.path)):

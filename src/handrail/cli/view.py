@@ -26,8 +26,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from handrail.viewer.html import write_page
-    from handrail.viewer.server import Server
+    from handrail.viewer.server import Server, write_page
 
     if not 0 <= options.port <= 65535:
         raise InputError("--port must be from 0 to 65535")

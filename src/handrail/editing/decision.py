@@ -10,6 +10,7 @@ from handrail.editing.candidates import Candidate
 from handrail.editing.document import Difference, Document, LineEdit, span
 from handrail.editing.guards import (
     ENCODING,
+    UNREACHABLE,
     Review,
     breaks_syntax,
     encoding_errors,
@@ -21,7 +22,6 @@ from handrail.editing.marks import COPIED_MARK, copied_line_numbers, copied_mark
 from handrail.editing.mend import mend
 from handrail.editing.similarity import indentation, is_code
 from handrail.editing.statements import TAKES_SELF, is_python, parse
-from handrail.editing.structure import UNREACHABLE
 from handrail.printable import plural
 
 _MOST_MENDED_LINES = 20_000  # each candidate of an edit costs a pass over the file

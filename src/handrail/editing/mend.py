@@ -8,12 +8,11 @@ from itertools import islice, product
 from handrail.config.interface import InterfaceSettings
 from handrail.editing.candidates import Candidate, candidates
 from handrail.editing.document import Document, LineEdit, changed_span
-from handrail.editing.guards import review
+from handrail.editing.guards import added_flaws, is_stray, review
 from handrail.editing.losses import range_warnings, repeated_neighbours
 from handrail.editing.outline import outline
 from handrail.editing.similarity import indentation, is_code, lead, similarity, words
 from handrail.editing.statements import is_python, lines_in_strings, parse
-from handrail.editing.structure import added_flaws, is_stray
 
 _MAX_RIVALS = 4
 _MOST_REWRITTEN = 1

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from handrail.config.sandbox import SandboxSettings
 from handrail.config.settings import Settings, load_settings
@@ -134,6 +134,30 @@ class Task(BaseModel, ABC):
         return fingerprints.fingerprint(self)
 
 
+class SweTask(Task):
+    """A record with the fields that SWE-bench began, and that later benchmarks have kept."""
+
+    # Other fields that are added to the issue, each under its title.
+    sections: ClassVar[tuple[tuple[str, str], ...]] = ()
+
+    id: Annotated[Filled, Field(alias="instance_id", max_length=200)]
+    issue: Annotated[Filled, Field(alias="problem_statement")]
+    patch: str | None = None
+    test_patch: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_sections(cls, record: Any) -> Any:
+        if not (isinstance(record, dict) and isinstance(record.get("problem_statement"), str)):
+            return record
+        more = (f"{title}:\n{record[key]}" for key, title in cls.sections if record.get(key))
+        return record | {"problem_statement": "\n\n".join([record["problem_statement"], *more])}
+
+    @property
+    def gold(self) -> str | None:
+        return self.patch
+
+
 def prepare(task: Task, settings: Settings | None = None) -> TaskSetup:
     """The task's repository, free of tests and future history, and the settings to work on it."""
     settings = settings or load_settings()
@@ -153,14 +177,6 @@ def prepare(task: Task, settings: Settings | None = None) -> TaskSetup:
 def outcomes(statuses: Mapping[str, str]) -> dict[str, str]:
     """A benchmark's statuses, such as PASSED, in the lower case of our own."""
     return {id: status.lower() for id, status in statuses.items()}
-
-
-def with_sections(record: Any, **titles: str) -> Any:
-    """The record, with these of its fields added to its problem statement, each under its title."""
-    if not (isinstance(record, dict) and isinstance(record.get("problem_statement"), str)):
-        return record
-    more = (f"{title}:\n{record[key]}" for key, title in titles.items() if record.get(key))
-    return record | {"problem_statement": "\n\n".join([record["problem_statement"], *more])}
 
 
 def distinct_name(task_id: str) -> str:

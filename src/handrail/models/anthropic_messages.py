@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from handrail.messages import Message, Reply, Tool, ToolCall, Usage
+from handrail.messages import Json, Message, Reply, Tool, ToolCall, Usage
 from handrail.models import traits
 from handrail.models.garbled import mend
 from handrail.models.streams import MessagesStream
-from handrail.models.wire import Json, Wire, arguments_object, count, dumps, refused, tool_schema
+from handrail.models.wire import Wire, arguments_object, count, dumps, refused, tool_schema
 
 # The API requires a cap, and thinking counts against it. Every Claude from 4.5 allows the larger.
 _MAX_TOKENS = 20_000

@@ -1,9 +1,8 @@
 """Reads and lowers a request's cap on output, whichever of its fields holds that."""
 
 import re
-from typing import Any
 
-Json = dict[str, Any]
+from handrail.messages import Json
 
 USUAL = 64_000  # for a request that a limit must bound, and that has no cap of its own
 _USEFUL = 512  # a short thought and a command

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from handrail.config.model import ModelSettings
-from handrail.messages import Message, Reply, Tool, ToolCall, Usage
+from handrail.messages import Json, Message, Reply, Tool, ToolCall, Usage
 from handrail.models import traits
 from handrail.models.garbled import mend
 from handrail.models.streams import ChatStream
 from handrail.models.wire import (
-    Json,
     Wire,
     arguments_object,
     count,

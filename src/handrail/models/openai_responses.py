@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from handrail.config.model import ModelSettings
-from handrail.messages import Message, Reply, Tool, ToolCall, Usage
+from handrail.messages import Json, Message, Reply, Tool, ToolCall, Usage
 from handrail.models import traits
 from handrail.models.garbled import mend
 from handrail.models.streams import ResponsesStream
-from handrail.models.wire import Json, Wire, arguments_object, count, data_url, dumps, tool_schema
+from handrail.models.wire import Wire, arguments_object, count, data_url, dumps, tool_schema
 
 _PATCH_HEADINGS = {"create_file": "Add", "update_file": "Update", "delete_file": "Delete"}
 

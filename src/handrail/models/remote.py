@@ -11,7 +11,7 @@ from typing import Literal
 
 from handrail.config.model import Prices
 from handrail.errors import Cancelled, ContextOverflow, ProviderError
-from handrail.messages import Delta, Message, Reply, Tool, Usage
+from handrail.messages import Delta, Json, Message, Reply, Tool, Usage
 from handrail.models import caps, estimates, traits
 from handrail.models.base import Model
 from handrail.models.endpoint import POLL_SECONDS, Endpoint, Watchdog, Whole
@@ -26,7 +26,7 @@ from handrail.models.failures import (
 from handrail.models.meter import Allowance, Charge, Meter, Quote
 from handrail.models.prices import PriceEntry, cost, look_up
 from handrail.models.streams import Stream
-from handrail.models.wire import MISSHAPEN, Json, Request, Wire, valid_unicode
+from handrail.models.wire import MISSHAPEN, Request, Wire, valid_unicode
 
 _LONGEST_REPLY = 1_000_000  # bytes; a model that loops would otherwise stream for ever
 _TOKENS_AHEAD = 500  # how far the recorded cost stays ahead of the reply

@@ -1,11 +1,8 @@
 """Puts a stream's events together into the answer that the server would have sent whole."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
-from handrail.messages import Delta
-
-Json = dict[str, Any]
+from handrail.messages import Delta, Json
 
 
 class Stream(ABC):

@@ -10,10 +10,19 @@ from typing import Any, ClassVar, Literal
 
 from handrail.config.model import ModelSettings
 from handrail.errors import InputError
-from handrail.messages import Image, Message, Native, Reply, Tool, ToolCall, Usage, shared_start
+from handrail.messages import (
+    Image,
+    Json,
+    Message,
+    Native,
+    Reply,
+    Tool,
+    ToolCall,
+    Usage,
+    shared_start,
+)
 from handrail.models.streams import Stream
 
-Json = dict[str, Any]
 Sdk = Literal["openai", "openai-responses", "anthropic"]
 
 # Providers refuse empty text, and leaving the message out would unpair a call or a turn.

@@ -9,11 +9,7 @@ from handrail.repository.listing import Listing, list_folder
 from handrail.repository.locating import tracking_repository
 from handrail.repository.store import Store
 from handrail.repository.uncommitted import committed_trees
-from handrail.secrets.files import (
-    find_credentials,
-    is_credentials_file,
-    may_hold_credentials,
-)
+from handrail.secrets.files import find_credentials, is_credentials_file, may_hold_credentials
 from handrail.secrets.redaction import Redactor
 from handrail.secrets.searching import read_start
 from handrail.site.dependencies import build_caches, installed_dependencies

@@ -4,7 +4,6 @@ import contextlib
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from handrail.analysis.failures import CATEGORIES, steps_showing
 from handrail.analysis.library import Library
@@ -16,19 +15,19 @@ from handrail.analysis.operations import (
     read_effects,
 )
 from handrail.analysis.patches import modified, read_patch
-from handrail.analysis.readers.own import read_own
+from handrail.analysis.reading import read_own
 from handrail.analysis.statistics import analyse
 from handrail.analysis.summary import Summary
 from handrail.analysis.transcript import Action, Transcript, Turn
 from handrail.checks.evidence import LISTS, Evidence
 from handrail.checks.report import HEADINGS, headline
 from handrail.errors import HandrailError, InputError
-from handrail.messages import Message, describe, shared_start
+from handrail.messages import Json, Message, describe, shared_start
 from handrail.repository.store import Store
 from handrail.runs.events import Attempt
 from handrail.runs.folder import RunFolder
+from handrail.runs.state import RunState
 
-Json = dict[str, Any]
 _MOST_GROUPS = 100
 _MOST_DIFF_BYTES = 2 << 20
 
@@ -71,7 +70,7 @@ def analysis(library: Library, group: str) -> Json:
     return analyse([run for run in library.runs.values() if group in ("", run.group)])
 
 
-def timeline(run: Transcript, file: Path, gold: str | None) -> Json:
+def timeline(run: Transcript, gold: str | None) -> Json:
     effects = read_effects(run)
     operations = [operations_of(step) for step in effects]
     on_gold = set(steps_showing(operations, modified(read_patch(gold))))
@@ -104,7 +103,7 @@ def timeline(run: Transcript, file: Path, gold: str | None) -> Json:
         "issue": run.issue,
         "patch": run.patch,
         "gold": gold,
-        "result": _ending(run, file) if run.started else None,
+        "result": _ending(run.folder) if run.folder else None,
     }
 
 
@@ -176,25 +175,27 @@ def diff(run: Summary, baseline: str, tree: str) -> Json:
     return {"patch": patch.decode("utf-8", "replace")}
 
 
-def _ending(run: Transcript, file: Path) -> Json:
+def _ending(folder: RunFolder) -> Json:
     """How one of Handrail's own runs ended, for the top of its page."""
-    choice = run.choice
-    return _outcome(run) | {
-        "detail": run.detail,
+    state = folder.state
+    choice = state.chosen.choice if state.chosen else None
+    return _outcome(state) | {
+        "detail": state.stopped.detail if state.stopped else "",
         "winner": choice and choice.winner,
         "reason": choice and choice.reason,
-        "attempts": [_attempt(each, file) for each in choice.attempts] if choice else [],
+        "attempts": [_attempt(each, folder) for each in choice.attempts] if choice else [],
     }
 
 
-def _outcome(run: Transcript) -> Json:
-    return {"summary": run.summary, "evidence": run.evidence and _evidence(run.evidence)}
+def _outcome(state: RunState) -> Json:
+    return {"summary": state.summary, "evidence": state.evidence and _evidence(state.evidence)}
 
 
-def _attempt(attempt: Attempt, file: Path) -> Json:
+def _attempt(attempt: Attempt, folder: RunFolder) -> Json:
     with contextlib.suppress(InputError):  # a workflow uploads none of their folders
-        run = read_own(RunFolder(file.parent).attempt(attempt.number).path)
-        return vars(attempt) | _outcome(run) | {"patch": run.patch, "model": run.model}
+        run = read_own(folder.attempt(attempt.number).path)
+        assert run.folder
+        return vars(attempt) | _outcome(run.folder.state) | {"patch": run.patch, "model": run.model}
     return vars(attempt) | {"patch": None, "model": ""}
 
 

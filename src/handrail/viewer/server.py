@@ -1,26 +1,95 @@
-"""Serves the page on loopback. A request names a run by its id, never by a path."""
+"""The page: written to one file, or served on loopback, where a run is named only by its id."""
 
+import base64
 import contextlib
+import gzip
+import hashlib
 import json
 import re
 import secrets
 import socketserver
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from typing import TextIO
 
 from handrail.analysis.library import Library
-from handrail.analysis.readers.formats import reading
+from handrail.analysis.reading import reading
+from handrail.analysis.summary import RUNNING, title_of
 from handrail.errors import InputError, trying_to
+from handrail.messages import Json
+from handrail.secrets.redaction import JsonRedactor, Redactor
 from handrail.viewer import content
-from handrail.viewer.html import page_frame
+
+_FILES = Path(__file__).with_name("page")
+_STYLES = "base list run insights".split()
+_SCRIPTS = (
+    "dom data query highlight list facets card result inspector run compare charts figures "
+    "insights app"
+).split()
 
 # Any port, so that a tunnel works. Any other host name is a DNS rebinding attack.
 _LOCAL = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
-_Resource = tuple[str, Callable[[], content.Json]]  # its version, and how to make it
+_Resource = tuple[str, Callable[[], Json]]  # its version, and how to make it
+
+
+def _page_frame(served: bool) -> tuple[str, str]:
+    """What comes before and after the data. The policy lets only our own script run."""
+    style = "".join((_FILES / f"{name}.css").read_text("utf-8") for name in _STYLES)
+    script = '"use strict";\n' + "".join(
+        (_FILES / f"{name}.js").read_text("utf-8") for name in _SCRIPTS
+    )
+    policy = (
+        f"default-src 'none'; script-src '{_digest(script)}'; style-src '{_digest(style)}'; "
+        "img-src data:; base-uri 'none'; form-action 'none'"
+    )
+    if served:
+        policy += "; connect-src 'self'"
+    head, tail = (_FILES / "index.html").read_text("utf-8").split("{{data}}")
+    head = head.replace("{{policy}}", policy).replace("{{style}}", style)
+    return head, tail.replace("{{script}}", script)
+
+
+def write_page(library: Library, file: TextIO) -> None:
+    head, tail = _page_frame(served=False)
+    file.write(head)
+    for key, value in _parts(library):
+        # Packed, it is a fifth of the size, and nothing in it can be taken for markup.
+        packed = base64.b64encode(gzip.compress(json.dumps(value).encode(), 6, mtime=0)).decode()
+        file.write(f'<script type="text/plain" id="{key}">{packed}</script>\n')
+    file.write(tail)
+
+
+def _digest(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+
+
+def _parts(library: Library) -> Iterator[tuple[str, object]]:
+    """The page's data, each part under the path at which the server has it."""
+    for run in library.runs.values():
+        if run.stop == RUNNING:
+            run.stop = "snapshot"
+    index = content.index(library)
+    for run, row in zip(library.runs.values(), index["rows"], strict=True):
+        with reading(Path(run.path)):
+            transcript = library.transcript(run)
+            redact = transcript.redactor()
+            gold = library.gold.get(run.task or "")
+            yield f"run/{run.id}", redact(content.timeline(transcript, gold))
+        # Prompts are read only now. If they are damaged, the page says that it lacks them.
+        with contextlib.suppress(InputError), reading(Path(run.path)):
+            yield f"prompts/{run.id}", redact(content.prompts(transcript))
+        for base, tree in dict.fromkeys((turn.baseline, turn.tree) for turn in transcript.turns):
+            if base and tree and tree != base and f"{base}{tree}".isalnum():
+                yield f"diff/{run.id}/{base}/{tree}", redact(content.diff(run, base, tree))
+        # The title is made again, since a secret that its end has cut is not recognised.
+        row.update(redact(row), path=None, title=title_of(redact(transcript.issue)))
+    yield "runs", index | {"skipped": []}  # the problems name paths of this machine
+    for number, group in enumerate(["", *index["groups"]]):
+        yield f"analysis/{number}", JsonRedactor(Redactor())(content.analysis(library, group))
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -33,7 +102,7 @@ class Server(socketserver.ThreadingTCPServer):
         # Every user of the machine can reach the port, so each request must hold this.
         self.token = secrets.token_urlsafe(24)
         self.url = f"http://127.0.0.1:{self.server_address[1]}/{self.token}/"
-        self.page = "".join(page_frame(served=True)).encode()
+        self.page = "".join(_page_frame(served=True)).encode()
         self._library = library
         self._version = 1
         self._refreshing = threading.Lock()
@@ -65,13 +134,12 @@ class Server(socketserver.ThreadingTCPServer):
             case ["data", "run" | "prompts" as part, id] if id in runs:
                 run = runs[id]
 
-                def make() -> content.Json:
+                def make() -> Json:
                     with reading(Path(run.path)):
                         transcript = library.transcript(run)
                         if part == "prompts":
                             return content.prompts(transcript)
-                        gold = library.gold.get(run.task or "")
-                        return content.timeline(transcript, Path(run.path), gold)
+                        return content.timeline(transcript, library.gold.get(run.task or ""))
 
                 return library.stamp(run), make
         return None

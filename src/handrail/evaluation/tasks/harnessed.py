@@ -8,23 +8,15 @@ from pydantic import Field
 from handrail.config.sandbox import SandboxSettings
 from handrail.errors import InputError
 from handrail.evaluation import sources
-from handrail.evaluation.task import Filled, Task
+from handrail.evaluation.task import Filled, SweTask
 
 
-class HarnessedTask(Task):
+class HarnessedTask(SweTask):
     authors: ClassVar[str]  # their repository on GitHub
 
-    id: Annotated[Filled, Field(alias="instance_id", max_length=200)]
-    issue: Annotated[Filled, Field(alias="problem_statement")]
     repo: Annotated[str, Field(pattern=r"^[\w.-]+/\.?[\w-][\w.-]*$")]
     base_commit: Filled
-    patch: str | None = None
-    test_patch: str = ""
     harness: Path | None = Field(None, exclude=True)  # the checkout, which may move between starts
-
-    @property
-    def gold(self) -> str | None:
-        return self.patch
 
     def in_image(self, wanted: SandboxSettings, image: str) -> SandboxSettings:
         self.tests(wanted)  # refuses a task that could be run, but not graded

@@ -22,7 +22,7 @@ from handrail.evaluation import recipes, sources
 from handrail.evaluation.task import (
     NO_RESULTS,
     Filled,
-    Task,
+    SweTask,
     Tests,
     Verdict,
     is_local,
@@ -163,16 +163,12 @@ def from_json(value: Any) -> Any:
 TestNames = Annotated[tuple[str, ...], BeforeValidator(from_json)]
 
 
-class SweBenchTask(Task):
+class SweBenchTask(SweTask):
     publisher: ClassVar[str] = "swebench"  # of its images
 
-    id: Annotated[Filled, Field(alias="instance_id", max_length=200)]
-    issue: Annotated[Filled, Field(alias="problem_statement")]
     repo: str
     base_commit: str
     version: str = ""
-    patch: str | None = None
-    test_patch: str = ""
     FAIL_TO_PASS: TestNames
     PASS_TO_PASS: TestNames
     # Records since swebench 5 say how they are graded.
@@ -184,10 +180,6 @@ class SweBenchTask(Task):
     eval_type: Literal["pass_and_fail", "fail_only"] = "pass_and_fail"
     image_assets: Annotated[dict[str, Any] | None, BeforeValidator(from_json)] = None
     recipe: recipes.Recipe | None = None
-
-    @property
-    def gold(self) -> str | None:
-        return self.patch
 
     def sandbox(self, wanted: SandboxSettings) -> SandboxSettings:
         extras.require("swebench", "swebench", "Grading SWE-bench")

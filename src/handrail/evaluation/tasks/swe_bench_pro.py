@@ -4,20 +4,12 @@ import ast
 import json
 import shlex
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator
 
 from handrail.config.sandbox import SandboxSettings
-from handrail.evaluation.task import (
-    NO_RESULTS,
-    Filled,
-    Tests,
-    Verdict,
-    official_tests,
-    outcomes,
-    with_sections,
-)
+from handrail.evaluation.task import NO_RESULTS, Filled, Tests, Verdict, official_tests, outcomes
 from handrail.evaluation.tasks.harnessed import HarnessedTask
 from handrail.printable import listed
 
@@ -44,18 +36,13 @@ _Names = Annotated[tuple[str, ...], BeforeValidator(_from_literal)]
 
 
 class ProTask(HarnessedTask):
-    authors: ClassVar[str] = "scaleapi/SWE-bench_Pro-os"
+    authors = "scaleapi/SWE-bench_Pro-os"
+    sections = (("requirements", "Requirements"), ("interface", "New interfaces introduced"))
 
     dockerhub_tag: Filled | None = None
     selected_test_files_to_run: _Names
     fail_to_pass: _Names
     pass_to_pass: _Names
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_requirements(cls, record: Any) -> Any:
-        titles = {"requirements": "Requirements", "interface": "New interfaces introduced"}
-        return with_sections(record, **titles)
 
     @property
     def root(self) -> str:

@@ -4,9 +4,9 @@ import json
 import re
 import subprocess
 import sys
-from typing import Annotated, Any, ClassVar
+from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, model_validator
+from pydantic import BaseModel, BeforeValidator
 
 from handrail import diffs
 from handrail.config.sandbox import SandboxSettings
@@ -19,7 +19,6 @@ from handrail.evaluation.task import (
     is_local,
     official_tests,
     outcomes,
-    with_sections,
 )
 from handrail.evaluation.tasks import swe_bench
 from handrail.evaluation.tasks.harnessed import HarnessedTask
@@ -71,14 +70,10 @@ class _InstallConfig(BaseModel, frozen=True):
 
 
 class RebenchTask(SweBenchTask):
-    publisher: ClassVar[str] = "swerebench"
+    publisher = "swerebench"
+    sections = (("interface", "Interface"),)
 
     install_config: Annotated[_InstallConfig, BeforeValidator(from_json)]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_interface(cls, record: Any) -> Any:
-        return with_sections(record, interface="Interface")
 
     def tests(self, sandbox: SandboxSettings) -> Tests:
         if self.eval_script or (self.recipe and is_local(sandbox)):
@@ -114,17 +109,13 @@ class _V2InstallConfig(BaseModel, frozen=True):
 
 
 class RebenchV2Task(HarnessedTask):
-    authors: ClassVar[str] = "SWE-rebench/SWE-rebench-V2"
+    authors = "SWE-rebench/SWE-rebench-V2"
+    sections = (("interface", "Interface"),)
 
     image_name: Filled
     install_config: Annotated[_V2InstallConfig, BeforeValidator(from_json)]
     FAIL_TO_PASS: TestNames
     PASS_TO_PASS: TestNames
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_interface(cls, record: Any) -> Any:
-        return with_sections(record, interface="Interface")
 
     @property
     def root(self) -> str:

@@ -1,12 +1,19 @@
-"""Reads a Handrail run as a transcript."""
+"""Reads a recorded run as a transcript, whichever agent wrote it."""
 
+import json
+import re
+import stat
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from handrail.analysis.other_agents import read_atif, read_mini, read_swe_agent
 from handrail.analysis.transcript import Action, Transcript, Turn
 from handrail.checks.report import headline
 from handrail.config.model import REPLAY
+from handrail.errors import InputError, trying_to
 from handrail.facts import Facts
 from handrail.messages import Message
 from handrail.runs import events
@@ -14,6 +21,59 @@ from handrail.runs.folder import RunFolder
 from handrail.runs.history import History
 from handrail.runs.log import is_being_written, log_path, read_whole_log
 from handrail.runs.state import RunState
+
+_MOST_BYTES = 256 << 20
+_FORMATS = "Handrail, SWE-agent, mini-swe-agent or ATIF"
+
+
+def read_transcript(path: Path) -> Transcript:
+    with reading(path):
+        if path.is_dir() or path.suffix.lower() == ".jsonl":
+            return read_own(path)
+        match data := read_json(path):
+            case {"trajectory": list()}:
+                transcript = read_swe_agent(data)
+            case {"messages": list(), "info": dict()}:
+                transcript = read_mini(data)
+            case {"steps": list(), "agent": dict()}:
+                transcript = read_atif(data)
+            case _:
+                raise InputError(f"{path} is not a run of {_FORMATS}")
+    if transcript.agent in ("swe-agent", "mini-swe-agent") and not transcript.task_id:
+        transcript.task_id = re.sub(r"(\.traj)?(\.json)?$", "", path.name)
+    return transcript
+
+
+def read_bytes(path: Path) -> bytes:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
+        raise InputError(f"{path} is not a regular file")
+    if re.search(r"\.(tar|tgz|gz|xz|bz2|zst|zip)$", path.name):
+        raise InputError(f"{path} is an archive; unpack it first")
+    if status.st_size > _MOST_BYTES:
+        raise InputError(f"{path} is over 256 MB, the limit for a recorded run")
+    return path.read_bytes()
+
+
+def read_json(path: Path) -> Any:
+    data = read_bytes(path)
+    try:
+        return json.loads(data)
+    except ValueError as error:
+        cause = f"is not JSON ({error})" if data else "is empty"
+        raise InputError(f"{path} {cause}") from None
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns whatever goes wrong with a file's contents into one line that names it."""
+    try:
+        with trying_to(f"read {path}"):
+            yield
+    except KeyError as error:
+        raise InputError(f"{path} is damaged: {error} is missing") from None
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        raise InputError(f"{path} is damaged: a part of it has the wrong shape") from None
 
 
 def read_own(run: Path) -> Transcript:
@@ -55,8 +115,7 @@ def read_own(run: Path) -> Transcript:
         each.baseline = state.baseline_at(step)
     has_stopped = any(isinstance(event, events.Stopped) for event in log)
     lacks_end = not has_stopped and folder.result_file.exists()
-    model = state.settings.get("model", {})
-    name = model.get("name") or state.started.driver or ""
+    name = state.settings.get("model", {}).get("name") or state.started.driver or ""
     return Transcript(
         agent="handrail",
         version=state.started.version,
@@ -71,16 +130,7 @@ def read_own(run: Path) -> Transcript:
         patch=_patch(folder.patch_file) if state.stopped else None,
         cost=folder.spent().cost,
         usage=state.charged.usage if state.charged.usage.input else None,
-        started=state.started.time,
-        detail=state.stopped.detail if state.stopped else "",
-        summary=state.summary,
-        evidence=state.evidence,
-        choice=state.chosen.choice if state.chosen else None,
-        forked_from=state.forked_from,
-        key_variable=model.get("api_key_env"),
-        variables=dict(state.settings.get("sandbox", {}).get("env") or {}),
-        repo=Path(state.started.repo),
-        store=folder.store.folder,
+        folder=folder,
         is_cut_short=(ends_mid_line or lacks_end) and not is_being_written(run),
         recorded_prompts=partial(_prompts, log),
         exact=not state.started.driver,  # a driver writes prompts that the log never sees

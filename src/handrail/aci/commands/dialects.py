@@ -1,22 +1,24 @@
-"""Anthropic's editor, which quotes the text to replace."""
+"""The editors that models were trained on: Anthropic's `str_replace` and OpenAI's `apply_patch`."""
 
 import posixpath
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import accumulate
 
-from handrail.aci.command import Pair, command
+from handrail.aci.command import Pair, Text, command, editing
 from handrail.aci.commands import line_editor, writing
 from handrail.aci.commands.file_viewer import show
 from handrail.aci.context import Context, Write
 from handrail.aci.results import CommandError, CommandResult
 from handrail.editing.document import Document, split_lines
 from handrail.editing.marks import shown
-from handrail.editing.replace import replace_text
+from handrail.editing.patch import FilePatch, parse_patch, replace_text
 from handrail.printable import first_rows
 from handrail.sandbox.files import FileError
 
 _MOST_ENTRIES = 200
+
+_EMPTY = Document(())
 
 
 @command(
@@ -124,3 +126,72 @@ def _entry(parts: list[str], depth: int) -> str:
     """A path cut at that depth. A folder ends with a slash."""
     entry = "/".join(parts[:depth])
     return f"{entry}/" if len(parts) > depth else entry
+
+
+@editing
+@command(
+    usage="apply_patch <<'EOF'\nPATCH\nEOF",
+    about={"patch": "The whole patch, from `*** Begin Patch` to `*** End Patch`."},
+)
+def apply_patch(context: Context, patch: Text) -> CommandResult:
+    """Edit files. The patch runs from `*** Begin Patch` to `*** End Patch`, and holds sections
+    `*** Add File: PATH` (lines start with +), `*** Delete File: PATH` and `*** Update File: PATH`
+    (hunks start with @@, and their lines with a space, - or +)."""
+    context.memory.begin_edit()
+    pending = _PendingFiles(context)
+    summary = [pending.add(file) for file in parse_patch(patch)]
+    # Removals come last, so that a moved file's content is always on disk.
+    writes = [write for write in pending.writes.values() if write.before != write.after]
+    writes.sort(key=lambda write: write.after is None)
+    if not writes:
+        raise CommandError("Nothing was changed: the patch leaves every file as it is.")
+    originals = [pending.originals[write.path] for write in writes]
+    applied = writing.apply_guarded(context, writes, originals)
+    text = "\n".join(["The patch is applied:", *summary])
+    return applied + CommandResult(text, warnings=tuple(pending.warnings))
+
+
+class _PendingFiles:
+    """The files as the patch would leave them."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.writes: dict[str, Write] = {}
+        self.originals: dict[str, Document] = {}  # what the guards compare with, across a move
+        self.warnings: list[str] = []
+
+    def add(self, file: FilePatch) -> str:
+        context = self._context
+        path = context.resolve(file.path)
+        if file.action == "Add":
+            self._create(path, file.applied_to(_EMPTY)[0], _EMPTY)
+            return f"A {path}"
+        if path not in self.writes:
+            # Only text can be patched, but any file can be deleted or moved.
+            document = context.read(path, binary=not file.hunks)
+            self.writes[path] = Write(path, document, document)
+            self.originals[path] = document
+        old = self.writes[path]
+        if old.after is None:
+            raise CommandError(f"Nothing was changed: the patch has already removed {path}.")
+        after, warnings = file.applied_to(old.after)
+        self.warnings += warnings
+        target = context.resolve(file.move_to) if file.move_to else path
+        if file.action == "Update" and target == path:
+            self.writes[path] = Write(path, old.before, after, old.mode)
+            return f"M {path}"
+        mode = writing.file_mode(context, path) if old.before and not old.mode else old.mode
+        self.writes[path] = Write(path, old.before, None, mode)
+        if file.action == "Delete":
+            return f"D {path}"
+        self._create(target, after, self.originals[path], mode)
+        return f"R {path} -> {target}"
+
+    def _create(
+        self, path: str, content: Document, original: Document, mode: int | None = None
+    ) -> None:
+        old = self.writes.get(path)
+        if old.after if old else self._context.files.exists(path):
+            raise CommandError(f"Nothing was changed: {path} already exists. Use `Update File`.")
+        self.writes[path] = Write(path, old.before if old else None, content, mode)
+        self.originals.setdefault(path, original)

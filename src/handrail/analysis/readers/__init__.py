@@ -1,1 +1,0 @@
-"""Reads a recorded run as a transcript, whichever agent wrote it."""
