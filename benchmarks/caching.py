@@ -21,7 +21,7 @@ from handrail.config.model import Prices
 from handrail.config.settings import load_settings
 from handrail.messages import Message, Reply
 from handrail.runs.events import Observed, Prepared, Replied
-from handrail.runs.history import History
+from handrail.runs.state import History
 from handrail.sandbox.launcher import OUTPUTS_INSIDE
 
 SMALLEST_ENTRY = 1024  # tokens

@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from handrail.aci.command import Text as Text
     from handrail.aci.command import command as command
     from handrail.aci.computer import Observation as Observation
+    from handrail.aci.context import CommandError as CommandError
     from handrail.aci.context import Context as Context
-    from handrail.aci.results import CommandError as CommandError
     from handrail.checks.evidence import Evidence as Evidence
     from handrail.episode.listener import Cancel as Cancel
     from handrail.errors import HandrailError as HandrailError
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that the command line starts at once.
 _HOMES = {
     "Cancel": "episode.listener",
-    "CommandError": "aci.results",
+    "CommandError": "aci.context",
     "Context": "aci.context",
     "Environment": "serving.training",
     "Evidence": "checks.evidence",

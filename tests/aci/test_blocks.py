@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from handrail.aci.bash_tool import blocks_as_heredocs
-from handrail.aci.results import CommandError
+from handrail.aci.context import CommandError
 from handrail.bash.quoting import substitute
 
 NAMES = {"edit", "insert"}

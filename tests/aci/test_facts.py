@@ -1,8 +1,7 @@
 from handrail.aci.catalogue import BUILT_IN
 from handrail.aci.command import command
 from handrail.aci.commands import writing
-from handrail.aci.context import Context, Write
-from handrail.aci.results import CommandResult
+from handrail.aci.context import CommandResult, Context, Write
 from handrail.editing.document import Document
 from handrail.facts import EditReport, Facts, Window
 from tests.scripting import FIX, PROJECT, bash, events_of, fix_with

@@ -275,7 +275,7 @@ def test_any_value_anywhere_is_read_or_named(tmp_path):
         for run in library.runs.values():
             read = library.transcript(run)
             made = [statistics.analyse([run]), content.index(library)]
-            made += [content.timeline(read, tmp_path / "x.traj", None)]
+            made += [content.timeline(read, None)]
             made += [content.prompts(read), atif_document(read), list(sft_examples(read, ""))]
             json.dumps(made, allow_nan=False)
     assert outcomes == {0, 1}

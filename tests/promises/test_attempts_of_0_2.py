@@ -54,7 +54,7 @@ def test_a_killed_best_of_run_finishes_its_second_attempt(stored):
     assert b"a + b" in patch_at(run / "attempts/2")
     result, server = resume_and_apply(run, [bash("submit"), Say("Better: 2")])
     assert (result.best_of.winner, result.steps, len(server.requests)) == (2, 2, 2)
-    assert read_transcript(run).choice.winner == 2
+    assert read_transcript(run).folder.state.chosen.choice.winner == 2
 
 
 def test_a_follow_up_is_followed_up(stored):

@@ -26,8 +26,10 @@ def test_a_run_of_two_attempts_that_was_followed_up(stored):
     assert printed("diff", run, "--at=2") == (run / "patch-1.diff").read_text()
     assert "+#\n" in printed("diff", run / "attempts/2")
     read = read_transcript(run / "events.jsonl")
-    assert (len(read.steps), read.summary, read.choice.winner) == (5, "Say what it does", 1)
-    first = read_transcript(run / "attempts/1/events.jsonl").evidence
+    assert len(read.steps) == 5
+    state = read.folder.state
+    assert (state.summary, state.chosen.choice.winner) == ("Say what it does", 1)
+    first = read_transcript(run / "attempts/1/events.jsonl").folder.state.evidence
     assert (first.verdict, first.fixed) == ("fixes", ["test_calc.py::T::test_sum"])
     for key in ("user.name", "user.email"):
         git(project, "config", key, "user")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from handrail.aci.command import Parameter
-from handrail.aci.results import CommandError
+from handrail.aci.context import CommandError
 from handrail.bash.commands import Redirect, SimpleCommand, Word, plain_commands, simple_commands
 from handrail.bash.texts import BLOCK_END, Passage, passages
 from handrail.messages import Tool

@@ -13,8 +13,7 @@ from typing import Annotated, Any, NewType, Union, get_args, get_origin, get_typ
 
 from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError
 
-from handrail.aci.context import Context
-from handrail.aci.results import CommandError, CommandResult, as_result
+from handrail.aci.context import CommandError, CommandResult, Context, as_result
 from handrail.messages import Tool
 
 Function = Callable[..., CommandResult | str]

@@ -13,12 +13,11 @@ from typing import Any
 from handrail.aci import bash_tool, catalogue
 from handrail.aci.bash_tool import with_prose_literal
 from handrail.aci.command import Command
-from handrail.aci.context import Context, Memory
+from handrail.aci.context import CommandError, CommandResult, Context, EditRejected, Memory
 from handrail.aci.feedback import Feedback, OutsideEdits, ShellEdits
 from handrail.aci.likely_tests import LikelyTests
 from handrail.aci.long_output import bounded
 from handrail.aci.own_commands import own_commands
-from handrail.aci.results import CommandError, CommandResult, EditRejected
 from handrail.checks.checker import Checker
 from handrail.config.interface import InterfaceSettings
 from handrail.config.settings import Settings

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from handrail.aci.context import Context
-from handrail.aci.results import CommandError, CommandResult
+from handrail.aci.context import CommandError, CommandResult, Context
 from handrail.bash.commands import Word, simple_commands
 from handrail.editing.decision import guard
 from handrail.editing.document import Document

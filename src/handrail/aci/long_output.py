@@ -6,8 +6,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from handrail.aci.context import Context
-from handrail.aci.results import CommandError
+from handrail.aci.context import CommandError, Context
 from handrail.bash.commands import simple_commands
 from handrail.editing.document import Document
 from handrail.editing.guards import is_too_large

@@ -20,8 +20,7 @@ from typing import Any
 from pydantic import PydanticUserError
 
 from handrail.aci.command import Command
-from handrail.aci.context import Context
-from handrail.aci.results import CommandError, CommandResult
+from handrail.aci.context import CommandError, CommandResult, Context
 from handrail.errors import HandrailError, InputError
 from handrail.sandbox.files import FileError
 from handrail.threads import in_thread, settle

@@ -20,7 +20,7 @@ from handrail.stop_reasons import StopReason
 RunAttempt = Callable[[int, Listener], Result]
 
 # The model's own failures, which a fresh start may avoid.
-_WORTH_ANOTHER_ATTEMPT = (
+WORTH_ANOTHER_ATTEMPT = (
     StopReason.VERIFY_FAILED,
     StopReason.REPETITION,
     StopReason.BAD_REPLIES,
@@ -45,11 +45,10 @@ class Attempts(ABC):
     def finish(self) -> Result:
         try:
             self._episode.run.drop_result()
-            try:
-                self._run_attempts()
-                return self._select()
-            except (KeyboardInterrupt, Cancelled):
-                return self._stop(StopReason.INTERRUPTED, "")
+            self._run_attempts()
+            return self._select()
+        except (KeyboardInterrupt, Cancelled):
+            return self._stop(StopReason.INTERRUPTED, "")
         finally:
             self._episode.release()
 
@@ -122,7 +121,7 @@ class UntilVerified(Attempts):
     def _is_enough(self, number: int, result: Result) -> bool:
         state = RunFolder(result.run).state
         return (
-            result.stop_reason not in _WORTH_ANOTHER_ATTEMPT
+            result.stop_reason not in WORTH_ANOTHER_ATTEMPT
             or bool(budget.exhausted(state, self._settings.limits))
             or self._listener.wants_stop.is_late
         )

@@ -65,6 +65,11 @@ class Candidate:
         is_blamed = bool(self.result.evidence and self.result.evidence.blamed)
         return -failures, not is_blamed, self.counts[0], -self.number
 
+    def logged(self) -> events.Attempt:
+        result = self.result
+        verdict = result.evidence.verdict if result.evidence else None
+        return events.Attempt(self.number, result.model, result.stop_reason, verdict, *self.counts)
+
 
 def _outcomes(tests: Mapping[str, TestResult]) -> list[bool]:
     """A test that cannot load uses its author's own names, and so is no fair test of another."""
@@ -74,18 +79,18 @@ def _outcomes(tests: Mapping[str, TestResult]) -> list[bool]:
 
 def _shortlist(candidates: Sequence[Candidate]) -> tuple[list[Candidate], str]:
     """Sets aside what is plainly worse. Also returns why, if that leaves only one."""
-    with_source = {each.result.run for each in candidates if each.changes_source}
-    filters: list[tuple[Callable[[Result], bool], str]] = [
-        (lambda result: bool(result.patch), "has a patch"),
-        (lambda result: result.run in with_source, "changes the source"),
-        (lambda result: not result.takes_back, "leaves your uncommitted work alone"),
-        (lambda result: bool(result.verified_after), "passes --verify"),
-        (lambda result: result.stop_reason == StopReason.SUBMITTED, "was submitted"),
+    filters: list[tuple[Callable[[Candidate], object], str]] = [
+        (lambda each: each.result.patch, "has a patch"),
+        (lambda each: each.changes_source, "changes the source"),
+        (lambda each: not each.result.takes_back, "leaves your uncommitted work alone"),
+        (lambda each: each.result.verified_after, "passes --verify"),
+        (lambda each: each.result.stop_reason == StopReason.SUBMITTED, "was submitted"),
     ]
     left = list(candidates)
     reason = ""
     for is_good, quality in filters:
-        if 0 < len(good := [each for each in left if is_good(each.result)]) < len(left):
+        good = list(filter(is_good, left))
+        if 0 < len(good) < len(left):
             left = good
             reason = f"Of those left, it alone {quality}." if reason else f"It alone {quality}."
     return left, reason
@@ -132,14 +137,10 @@ def _review_request(
             for id, each in list(own.others_tests.get(other.number, {}).items())[:20]
         ]
         if evidence := own.result.evidence:
-            lines += (
-                f"It breaks or loosens the old test {id}" for id in sorted(evidence.blamed)[:10]
-            )
-        parts += [
-            f"Patch {own.number}:",
-            tagged("patch", diff),
-            tagged("tests", "\n".join(lines) or "None were run."),
-        ]
+            blamed = sorted(evidence.blamed)[:10]
+            lines += (f"It breaks or loosens the old test {id}" for id in blamed)
+        tests = "\n".join(lines) or "None were run."
+        parts += [f"Patch {own.number}:", tagged("patch", diff), tagged("tests", tests)]
     return [Message("system", _INSTRUCTIONS), Message("user", "\n\n".join(parts))]
 
 
@@ -237,9 +238,15 @@ class BestOf(Attempts):
         return next(iter(interrupted or (failed if is_fatal else [])), None)
 
     def _choose(self) -> tuple[Candidate, str]:
-        attempts = self._with_patches()
-        for number, attempt in attempts.items():
-            self._candidates[number].changes_source = attempt.changes_source
+        attempts = {}
+        for number, each in self._candidates.items():
+            if each.result.patch:
+                run = RunFolder(each.result.run)
+                start = run.state.start()
+                tree = run.state.final_tree
+                assert start and tree
+                attempts[number] = Attempt(run.store, start, tree, each.result.evidence)
+                each.changes_source = attempts[number].changes_source
         left, reason = _shortlist([self._candidates[n] for n in self._numbers])
         if not left[0].result.patch:
             return left[0], "No attempt has a patch."
@@ -256,19 +263,6 @@ class BestOf(Attempts):
         finally:
             remove_tree(self._episode.run.work)
         return _choose(left, self._review)
-
-    def _with_patches(self) -> dict[int, Attempt]:
-        authors = [each for each in self._candidates.values() if each.result.patch]
-        attempts = {}
-        for each in authors:
-            run = RunFolder(each.result.run)
-            state = run.state
-            start = state.start()
-            assert start and state.stopped and state.stopped.tree
-            attempts[each.number] = Attempt(
-                run.store, start, state.stopped.tree, each.result.evidence
-            )
-        return attempts
 
     def _cross_test(self, attempts: dict[int, Attempt]) -> None:
         """The attempts that were set aside may still have written good tests."""
@@ -316,22 +310,12 @@ class BestOf(Attempts):
             episode.record(events.Reviewed(pair=pair, preferred=preferred, reply=reply))
         review = next(each for each in reviews if set(each.pair) == set(pair))
         answer = read_review(review.reply.text)
-        return (
-            (self._candidates[review.preferred], answer[1]) if review.preferred and answer else None
-        )
+        if review.preferred and answer:
+            return self._candidates[review.preferred], answer[1]
+        return None
 
     def _chosen(self, winner: Candidate | None, reason: str) -> events.Chosen:
-        candidates = sorted(self._candidates.values(), key=lambda each: each.number)
-        attempts = tuple(
-            events.Attempt(
-                each.number,
-                each.result.model,
-                each.result.stop_reason,
-                each.result.evidence.verdict if each.result.evidence else None,
-                *each.counts,
-            )
-            for each in candidates
-        )
+        attempts = tuple(self._candidates[number].logged() for number in sorted(self._candidates))
         state = self._episode.state
         number = winner.number if winner else None
         spent = state.spent + self._episode.run.spent_by_attempts(without=number)

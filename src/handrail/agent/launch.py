@@ -11,7 +11,7 @@ from handrail import extras
 from handrail.aci import catalogue
 from handrail.aci.command import Command
 from handrail.agent import budget
-from handrail.agent.attempts import UntilVerified
+from handrail.agent.attempts import WORTH_ANOTHER_ATTEMPT, UntilVerified
 from handrail.agent.best_of import BestOf
 from handrail.agent.issue import MOST_ISSUE_CHARACTERS
 from handrail.agent.players import Human, Replay
@@ -42,13 +42,10 @@ _RAISE_WITH: dict[str, str] = {
     StopReason.TIME_LIMIT: "--max-time",
 }
 _FINAL = (
+    *WORTH_ANOTHER_ATTEMPT,
     StopReason.SUBMITTED,
-    StopReason.VERIFY_FAILED,
     StopReason.UNVERIFIED,
-    StopReason.REPETITION,
-    StopReason.BAD_REPLIES,
     StopReason.REFUSED,
-    StopReason.CONTEXT_OVERFLOW,
     StopReason.OUT_OF_REPLIES,
 )
 _OF_ANY_MODEL = ("temperature", "top_p", "max_output_tokens", "retries", "timeout")
@@ -223,7 +220,7 @@ def fork(
     with source.fork(out, inherited) as (run, log):
         run.state = state  # a replay reads this very object
         episode = Episode(run, log, settings, listener)
-        _take_over(episode, forked_from=str(source.path))
+        _take_over(episode, parent=str(source.path))
     return _finish(episode, model, commands, {}, hint)
 
 
@@ -251,9 +248,8 @@ def _for_model(settings: Mapping[str, Any], overrides: Mapping[str, object]) -> 
     if overrides.get("model.name") not in (None, stored["model"]["name"]):
         # Another model must not get this one's prices, nor another server its key.
         kept = list(_OF_ANY_MODEL)
-        providers = {
-            str(n).partition("/")[0] for n in (overrides["model.name"], stored["model"]["name"])
-        }
+        names = (overrides["model.name"], stored["model"]["name"])
+        providers = {str(name).partition("/")[0] for name in names}
         if len(providers) == 1 and "model.base_url" not in overrides:
             # Keep the server, so that code meant for a local one is not sent to the provider.
             kept += ["base_url", "api_key_env", "api", "extra_body"]
@@ -273,17 +269,13 @@ def _check_budget(state: RunState, settings: Settings) -> None:
 
 
 def _take_over(
-    episode: Episode, forked_from: str | None, is_follow_up: bool = False, repo: Path | None = None
+    episode: Episode, parent: str | None, is_follow_up: bool = False, repo: Path | None = None
 ) -> None:
     other_model = episode.settings.model.name != episode.state.settings["model"]["name"]
     stored = settings_to_log(episode.settings, episode.redact)
+    path = str(repo) if repo else None
     episode.record(
-        events.Resumed(
-            settings=stored,
-            forked_from=forked_from,
-            is_follow_up=is_follow_up,
-            repo=str(repo) if repo else None,
-        )
+        events.Resumed(settings=stored, forked_from=parent, is_follow_up=is_follow_up, repo=path)
     )
     if other_model:  # reasoning is signed for the model that wrote it
         episode.record(events.Rewritten(drop_reasoning=True))

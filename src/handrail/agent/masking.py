@@ -8,7 +8,7 @@ from handrail.config.model import Prices
 from handrail.messages import CHARACTERS_A_TOKEN, Message
 from handrail.printable import plural
 from handrail.runs.events import Rewritten
-from handrail.runs.history import History
+from handrail.runs.state import History
 
 _NEARLY_FULL = 0.85
 # Masking must earn back its cache writes within this many steps, a typical run's remainder.
@@ -123,9 +123,8 @@ class Masking:
     def _rewrite(
         self, replace: dict[int, str], remove: tuple[int, ...] = (), settled: int = 0
     ) -> Rewritten:
-        return Rewritten(
-            replace=replace, remove=remove, settled=settled, drop_reasoning=self.binds_reasoning
-        )
+        drop = self.binds_reasoning
+        return Rewritten(replace=replace, remove=remove, settled=settled, drop_reasoning=drop)
 
 
 def _last_reply(history: History) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from handrail.analysis.operations import Operation
-from handrail.analysis.patches import Patch, is_near, modified, same_file
+from handrail.analysis.transcript import Patch, is_near, modified, same_file
 from handrail.stop_reasons import INFRASTRUCTURE_FAILURES, StopReason
 
 CATEGORIES = {

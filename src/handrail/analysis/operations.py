@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile
 
-from handrail.analysis.patches import modified, read_patch, same_file
-from handrail.analysis.transcript import Action, Transcript
+from handrail.analysis.transcript import Action, Transcript, modified, read_patch, same_file
 from handrail.bash.commands import SimpleCommand, simple_commands
 from handrail.bash.texts import BLOCK_COMMANDS, passages
 from handrail.facts import EditOutcome, EditReport, Facts, Window

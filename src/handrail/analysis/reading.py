@@ -18,9 +18,8 @@ from handrail.facts import Facts
 from handrail.messages import Message
 from handrail.runs import events
 from handrail.runs.folder import RunFolder
-from handrail.runs.history import History
 from handrail.runs.log import is_being_written, log_path, read_whole_log
-from handrail.runs.state import RunState
+from handrail.runs.state import History, RunState
 
 _MOST_BYTES = 256 << 20
 _FORMATS = "Handrail, SWE-agent, mini-swe-agent or ATIF"

@@ -8,8 +8,7 @@ from typing import Any
 
 from handrail.analysis.failures import Failure, categorise, steps_showing
 from handrail.analysis.operations import Operation, main_operation, operations_of, read_effects
-from handrail.analysis.patches import Patch, is_near, modified, read_patch
-from handrail.analysis.transcript import Transcript
+from handrail.analysis.transcript import Patch, Transcript, is_near, modified, read_patch
 from handrail.secrets.excerpts import excerpt
 
 # These stand in place of a stop reason.

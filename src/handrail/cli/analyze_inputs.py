@@ -1,6 +1,7 @@
 """What analyze, view and export share: finding the runs, and saying what was left out."""
 
 import os
+import re
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
@@ -8,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+from handrail import printable
 from handrail.cli.flags import dollars
 from handrail.errors import InputError, trying_to
-from handrail.printable import warn
 from handrail.storage import open_private, replacing, runs_folder
 
 if TYPE_CHECKING:
@@ -39,6 +40,11 @@ def add_diagnosis(parser: ArgumentParser) -> None:
     add("--judge-cost", metavar="USD", type=dollars, default=5.0, help="its limit; default 5")
     add("--base-url", metavar="URL", help="an OpenAI-compatible server")
     add("--api-key-env", metavar="NAME", help="the variable with the key")
+
+
+def warn(line: str) -> None:
+    """On one line, whatever the files that it names are called."""
+    printable.warn(re.sub(r"[\t\n]", " ", line))
 
 
 def load(options: Namespace, gold: dict[str, str] | None = None) -> "Library":

@@ -97,26 +97,24 @@ def _sandboxes(settings: "Settings") -> Iterator[Row]:
 
 
 def _chosen_sandbox(settings: "Settings") -> Iterator[Row]:
-    from handrail.repository.removal import remove_tree
+    from handrail.repository.removal import scratch_folder
     from handrail.serving.episodes import open_episode
 
     name = f"--sandbox {settings.sandbox.kind} "
-    top = Path(tempfile.mkdtemp()).resolve()
+    # These need the project, which only --verify uses.
+    settings = settings.override({"sandbox.setup": None, "sandbox.services": []})
     try:
-        (top / "project").mkdir()
-        # These need the project, which only --verify uses.
-        settings = settings.override({"sandbox.setup": None, "sandbox.services": []})
-        episode = open_episode("doctor", top / "project", settings, "copy", top / "run")
-        try:
-            seen = episode.call("bash", {"command": "echo a > a.txt && open a.txt"})
-        finally:
-            episode.release()
-        yield seen.exit_code == 0, name, seen.text if seen.exit_code else "runs commands"
-        yield from ((None, name, note) for note in episode.site.take_notes())
+        with scratch_folder() as top:
+            (top / "project").mkdir()
+            episode = open_episode("doctor", top / "project", settings, "copy", top / "run")
+            try:
+                seen = episode.call("bash", {"command": "echo a > a.txt && open a.txt"})
+            finally:
+                episode.release()
+            yield seen.exit_code == 0, name, seen.text if seen.exit_code else "runs commands"
+            yield from ((None, name, note) for note in episode.site.take_notes())
     except HandrailError as error:
         yield False, name, str(error)
-    finally:
-        remove_tree(top)
 
 
 def _model(settings: "Settings", ask_it: bool) -> Iterator[Row]:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from handrail.cli import analyze_inputs
+from handrail.cli.analyze_inputs import warn
 from handrail.errors import InputError
-from handrail.printable import warn
 
 if TYPE_CHECKING:
     from handrail.analysis.library import Library

@@ -160,9 +160,8 @@ def _describe(result: Result, terminal: Terminal) -> None:
     if result.verified_after and result.touched_tests and not has_evidence:
         terminal.note("The patch changes tests: see that it has not weakened the check.")
     if result.takes_back:
-        terminal.note(
-            f"The patch takes back your uncommitted work in {', '.join(result.takes_back)}."
-        )
+        files = ", ".join(result.takes_back)
+        terminal.note(f"The patch takes back your uncommitted work in {files}.")
     say(f"The run is in {shlex.quote(str(result.run))}")
 
 
@@ -216,6 +215,13 @@ class _JsonTerminal(Terminal):
         with self._lock:
             print(json.dumps(line), file=self._output, flush=True)
 
+    def write_last_line(self, error: str | None) -> None:
+        if not (result := self.result):
+            return self.write({"type": "error", "error": error or "the command was stopped"})
+        patch = result.patch.decode("utf-8", "surrogateescape")
+        more = {"run": str(result.run), "patch": patch, "draft_url": self.draft_url, "error": error}
+        return self.write({"type": "result", **as_json(result), **more})
+
     def see(self, event: Event, state: RunState) -> None:
         super().see(event, state)
         self._feed.see(event, state)
@@ -247,14 +253,4 @@ def reporting(options: Namespace) -> Iterator[Terminal]:
         error = str(raised)
         raise
     finally:
-        terminal.write(_last_line(terminal.result, terminal.draft_url, error))
-
-
-def _last_line(
-    result: Result | None, draft_url: str | None, error: str | None
-) -> dict[str, object]:
-    if not result:
-        return {"type": "error", "error": error or "the command was stopped"}
-    patch = result.patch.decode("utf-8", "surrogateescape")
-    more = {"run": str(result.run), "patch": patch, "draft_url": draft_url, "error": error}
-    return {"type": "result", **as_json(result), **more}
+        terminal.write_last_line(error)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from handrail.cli import analyze_inputs
 from handrail.errors import InputError
-from handrail.printable import plural, warn
+from handrail.printable import plural
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def run(options: Namespace) -> int:
     if options.html:
         with analyze_inputs.writing(options.html) as file:
             write_page(library, file)
-        warn(f"Wrote {runs} to {options.html}. It holds their code and output.")
+        analyze_inputs.warn(f"Wrote {runs} to {options.html}. It holds their code and output.")
         return 0
     with Server(library, options.port) as server, contextlib.suppress(KeyboardInterrupt):
         print(f"Showing {runs} at {server.url} (Ctrl-C stops)", flush=True)

@@ -12,11 +12,10 @@ from pathlib import Path
 from handrail.config.settings import Settings
 from handrail.errors import HandrailError, SandboxError
 from handrail.evaluation.control import Control
-from handrail.evaluation.fingerprints import fingerprint
 from handrail.evaluation.jobs import Job, perform, within_cost_limit
 from handrail.evaluation.results import ResultsFile, TaskResult
 from handrail.evaluation.series import Series
-from handrail.evaluation.task import Task
+from handrail.evaluation.task import Task, fingerprint_of
 from handrail.evaluation.tasks.own import OwnTask
 
 _MOST_ERRORS_IN_A_ROW = 10
@@ -93,7 +92,7 @@ class Batch:
     def _check(self, checks: Path, in_full: bool) -> None:
         by_sandbox: dict[str, list[PlannedSeries]] = {}
         for entry in self.entries:
-            by_sandbox.setdefault(fingerprint(entry.settings.sandbox), []).append(entry)
+            by_sandbox.setdefault(fingerprint_of(entry.settings.sandbox), []).append(entry)
         for key, entries in by_sandbox.items():
             tasks = [
                 task

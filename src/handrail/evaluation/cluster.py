@@ -12,10 +12,10 @@ from handrail.errors import Cancelled, HandrailError, InputError
 from handrail.evaluation import worker
 from handrail.evaluation.batch import Runner
 from handrail.evaluation.control import Control
-from handrail.evaluation.fingerprints import CODE_VERSION, digest
 from handrail.evaluation.jobs import ATTEMPTS, Job, within_cost_limit
 from handrail.evaluation.results import TaskResult, write_lines
 from handrail.evaluation.spending import Expense
+from handrail.evaluation.task import CODE_VERSION, digest
 from handrail.evaluation.worker import pack_run, unpack_run
 
 _CONNECT_SECONDS = 10

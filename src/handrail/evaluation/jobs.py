@@ -11,11 +11,10 @@ from handrail.config.settings import Settings
 from handrail.episode.listener import Listener
 from handrail.errors import HandrailError, InputError
 from handrail.evaluation.control import Account, Control
-from handrail.evaluation.fingerprints import CODE_VERSION
 from handrail.evaluation.grading import grade
 from handrail.evaluation.results import Status, TaskResult, paid_run
 from handrail.evaluation.series import CONNECTION
-from handrail.evaluation.task import Task, Verdict, distinct_name, prepare
+from handrail.evaluation.task import CODE_VERSION, Task, Verdict, distinct_name, prepare
 from handrail.printable import listed
 from handrail.repository.removal import remove_tree
 from handrail.runs.folder import RunFolder

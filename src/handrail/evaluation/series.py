@@ -12,10 +12,9 @@ from pydantic import TypeAdapter
 from handrail.config.model import REPLAY
 from handrail.config.settings import Settings, field_defaults, flatten
 from handrail.errors import InputError
-from handrail.evaluation.fingerprints import digest
 from handrail.evaluation.results import ResultsFile, TaskResult, paid_run, write_lines
 from handrail.evaluation.spending import Expense, Spending
-from handrail.evaluation.task import distinct_name
+from handrail.evaluation.task import digest, distinct_name
 from handrail.runs.log import folder_name
 from handrail.secrets.redaction import MARK
 from handrail.secrets.shapes import find_shapes
@@ -243,9 +242,8 @@ class Series:
             file = self.run_folder(id) / "patch.diff"
             if result.patch is not None and file.exists():
                 patch = file.read_bytes().decode("utf-8", "surrogateescape")
-                yield json.dumps(
-                    {"instance_id": id, "model_name_or_path": name, "model_patch": patch}
-                )
+                record = {"instance_id": id, "model_name_or_path": name, "model_patch": patch}
+                yield json.dumps(record)
 
 
 def series_folders(out: Path) -> list[Path]:

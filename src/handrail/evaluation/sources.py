@@ -13,8 +13,7 @@ import platformdirs
 
 from handrail.config.sandbox import SandboxSettings
 from handrail.errors import InputError, SandboxError
-from handrail.evaluation.fingerprints import digest
-from handrail.evaluation.task import ENGINES, ROOT, with_image
+from handrail.evaluation.task import ENGINES, ROOT, digest, with_image
 from handrail.repository.checkouts import Checkout
 from handrail.repository.git import git, start_from
 from handrail.repository.removal import remove_tree

@@ -1,5 +1,7 @@
-"""What every kind of task provides: a place to work, and hidden tests."""
+"""What every kind of task provides: a place to work, hidden tests, and a fingerprint."""
 
+import hashlib
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -12,9 +14,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from handrail.config.sandbox import SandboxSettings
 from handrail.config.settings import Settings, load_settings
 from handrail.errors import InputError
-from handrail.evaluation import fingerprints
 from handrail.evaluation.tampering import python_packages
 from handrail.runs.log import folder_name
+from handrail.version import __version__
 
 ROOT = "/testbed"
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -28,6 +30,19 @@ _DOCKER_CAPABILITIES = tuple(
 _HAS_REGISTRY = re.compile(r"([^/]*[.:][^/]*|localhost)?/")
 
 Filled = Annotated[str, Field(pattern=r"\S")]
+
+# A field at its default is left out of a fingerprint, so adding one changes nothing. These fields
+# were counted even so in batches that users have stored. Never add to them.
+_ALWAYS_COUNTED = {
+    "OwnTask": "commit setup test_seconds test_patch patch image python pip pythonpath",
+    "SweBenchTask": "version patch test_patch image eval_script log_parser eval_type "
+    "image_assets recipe",
+    "HumanEvalFixTask": "issue example_test",
+    "Recipe": "package version sdist_sha256 git pip pythonpath log_parser "
+    "pass_to_pass_missed_by_gold",
+    "SandboxSettings": "kind network setup setup_timeout mounts env pass_env mask_env_files "
+    "in_place workdir memory_mb max_processes",
+}
 
 
 @dataclass(frozen=True)
@@ -49,6 +64,17 @@ class Verdict:
     @property
     def reward(self) -> float:
         return float(self.resolved and not self.tampering)
+
+    def save(self, run: Path, task_id: str) -> None:
+        """Leave it beside a run, where `analyze`, `view` and `export` find it."""
+        report = {
+            "resolved_ids": [task_id] if self.resolved else [],
+            "unresolved_ids": [] if self.resolved else [task_id],
+            "error_ids": [],
+            "tampered_ids": [task_id] if self.tampering else [],
+        }
+        (run / "report.json").write_text(json.dumps(report, indent=2) + "\n")
+        (run / "tests.log").write_text(self.log, "utf-8", "replace")
 
 
 @dataclass(frozen=True)
@@ -131,7 +157,7 @@ class Task(BaseModel, ABC):
 
     @property
     def fingerprint(self) -> str:
-        return fingerprints.fingerprint(self)
+        return fingerprint_of(self)
 
 
 class SweTask(Task):
@@ -169,9 +195,8 @@ def prepare(task: Task, settings: Settings | None = None) -> TaskSetup:
     if sandbox.kind in ("auto", "bwrap"):  # an installed copy may be a later one, with the fix
         changes["hide_packages"] = (*sandbox.hide_packages, *python_packages(repo))
     changes["in_place"] = False  # or one run would change the cache for all later ones
-    return TaskSetup(
-        repo, settings.model_copy(update={"sandbox": sandbox.model_copy(update=changes)})
-    )
+    sandbox = sandbox.model_copy(update=changes)
+    return TaskSetup(repo, settings.model_copy(update={"sandbox": sandbox}))
 
 
 def outcomes(statuses: Mapping[str, str]) -> dict[str, str]:
@@ -181,7 +206,7 @@ def outcomes(statuses: Mapping[str, str]) -> dict[str, str]:
 
 def distinct_name(task_id: str) -> str:
     """A folder's name for a task, where `folder_name` would give it another task's."""
-    return f"{folder_name(task_id)}-{fingerprints.digest(task_id)[:8]}"
+    return f"{folder_name(task_id)}-{digest(task_id)[:8]}"
 
 
 def is_local(sandbox: SandboxSettings) -> bool:
@@ -199,3 +224,33 @@ def with_image(sandbox: SandboxSettings, task_id: str, image: str | None) -> San
         image = f"docker.io/{image}"  # Podman assumes no registry
     kind = sandbox.kind.replace("{id}", folder_name(task_id)).replace("{image}", image or "")
     return sandbox.model_copy(update={"kind": kind})
+
+
+def fingerprint_of(model: BaseModel) -> str:
+    return digest(_counted_fields(model))
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _counted_fields(model: BaseModel) -> dict[str, Any]:
+    always = _ALWAYS_COUNTED.get(type(model).__name__, "").split()
+    fields = model.model_dump(exclude_defaults=True) | model.model_dump(include=set(always))
+    for name, value in model:
+        if name in fields and isinstance(value, BaseModel):
+            fields[name] = _counted_fields(value)
+    return fields
+
+
+def _code_version() -> str:
+    """The release and a digest of its code, since many commits share one release number."""
+    package = Path(__file__).parent.parent
+    code = hashlib.sha256()
+    for file in sorted(package.rglob("[!.]*")):
+        if file.suffix in (".py", ".sh", ".toml"):
+            code.update(f"{file.relative_to(package)}\0".encode() + file.read_bytes())
+    return f"{__version__}+{code.hexdigest()[:12]}"
+
+
+CODE_VERSION = _code_version()  # at import: the files may be upgraded under a running worker

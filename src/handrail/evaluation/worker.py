@@ -17,12 +17,12 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 from handrail.errors import Cancelled, HandrailError
 from handrail.evaluation.control import Control
-from handrail.evaluation.fingerprints import CODE_VERSION
 from handrail.evaluation.jobs import perform
 from handrail.evaluation.results import TaskResult
 from handrail.evaluation.sources import unpack
 from handrail.evaluation.spending import Expense
-from handrail.repository.removal import remove_tree
+from handrail.evaluation.task import CODE_VERSION
+from handrail.repository.removal import remove_tree, scratch_folder
 
 LEASE_SECONDS = 20  # how long a worker waits for the driver's answer
 
@@ -108,15 +108,14 @@ def run_job(version: str, pickled: bytes, archive: bytes) -> tuple[TaskResult, b
         raise HandrailError(f"a worker has Handrail {CODE_VERSION}, and this machine {version}")
     job, terms = pickle.loads(pickled)
     lease = _leases[terms.key] = _Lease(terms)
-    scratch = Path(tempfile.mkdtemp(prefix="handrail-job-")).resolve()
     try:
-        unpack_run(archive, scratch / "run")
-        lease.renew("start", {})
-        result = perform(job, scratch / "run", lease.control, lease)
-        return result, pack_run(scratch / "run")
+        with scratch_folder() as scratch:
+            unpack_run(archive, scratch / "run")
+            lease.renew("start", {})
+            result = perform(job, scratch / "run", lease.control, lease)
+            return result, pack_run(scratch / "run")
     finally:
         _leases.pop(terms.key, None)
-        remove_tree(scratch)
 
 
 def answer(key: str, answer: Answer) -> None:
@@ -141,9 +140,7 @@ def pack_run(folder: Path) -> bytes:
 
 def _without_copies(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
     """Leaves out a killed run's copy of the repository, which its checkpoints can rebuild."""
-    if re.fullmatch(r"\./(attempts/\d+/)?work", entry.name):
-        return None
-    return entry
+    return None if re.fullmatch(r"\./(attempts/\d+/)?work", entry.name) else entry
 
 
 def unpack_run(data: bytes, folder: Path) -> None:

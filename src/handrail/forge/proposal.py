@@ -16,11 +16,11 @@ from handrail.forge.services import Forge
 from handrail.repository.checkouts import Checkout
 from handrail.repository.conversion import as_checked_out, as_stored
 from handrail.repository.folder import File
-from handrail.repository.git import GitError, as_input, git, line, names, private_env
+from handrail.repository.git import GitError, git, line, names, private_env
 from handrail.repository.history import History
 from handrail.repository.merging import MergeConflict, merge
 from handrail.repository.patches import read_patch
-from handrail.repository.store import NO_OBJECT, Store, Update
+from handrail.repository.store import Store, Update
 from handrail.runs import events
 from handrail.runs.events import Base, Event
 from handrail.runs.folder import RunFolder
@@ -135,7 +135,7 @@ def _merged_tree(
     paths = {name: base.prefix + name for name in updates}
     entries = store.entries(base.commit, paths.values())
     files = store.read(entries.get(path) for path in paths.values())
-    rows = []
+    edits = {}
     for name, path in paths.items():
         current = files.get(entries[path]) if path in entries else None
         if path in in_lfs:
@@ -151,12 +151,8 @@ def _merged_tree(
             merged = merge(current, update)
         except MergeConflict as conflict:
             raise InputError(f"{misfit}, where {path} {conflict}") from None
-        mode, id = store.add(merged) if merged else ("0", NO_OBJECT)
-        rows.append(f"{mode} {id}\t{path}")
-    env = private_env(store.folder) | {"GIT_INDEX_FILE": str(store.folder / "proposed-index")}
-    git("read-tree", base.commit, cwd=clone, env=env)
-    git("update-index", "-z", "--index-info", cwd=clone, input=as_input(rows), env=env)
-    tree = line(git("write-tree", cwd=clone, env=env))
+        edits[path] = store.add(merged) if merged else None
+    tree = store.edit(base.commit, edits)
     changed = set(names(store.git("diff-tree", "-r", "-z", "--name-only", base.commit, tree)))
     if displaced := changed - set(paths.values()):  # such as a file where a folder goes
         raise InputError(f"{misfit}, where {min(displaced)} is in its way")
@@ -167,10 +163,7 @@ def _changes(clone: Path, base: Base, tree: str, contents: dict[str, File]) -> d
     """What the tree changes in the clone, with each new LFS pointer's content in its place."""
     store = Store(clone / ".git")
     updates = store.updates(store.changes(base.commit, tree))
-    return {
-        path: Update(update.before, contents.get(path, update.after))
-        for path, update in updates.items()
-    }
+    return {path: Update(old, contents.get(path, new)) for path, (old, new) in updates.items()}
 
 
 def _failed_check(

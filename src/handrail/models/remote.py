@@ -12,17 +12,10 @@ from typing import Literal
 from handrail.config.model import Prices
 from handrail.errors import Cancelled, ContextOverflow, ProviderError
 from handrail.messages import Delta, Json, Message, Reply, Tool, Usage
-from handrail.models import caps, estimates, traits
+from handrail.models import caps, estimates, failures, traits
 from handrail.models.base import Model
 from handrail.models.endpoint import POLL_SECONDS, Endpoint, Watchdog, Whole
-from handrail.models.failures import (
-    BadCall,
-    BadRequest,
-    Transient,
-    Unanswered,
-    Unfinished,
-    error_within,
-)
+from handrail.models.failures import BadCall, BadRequest, Transient, Unanswered, Unfinished
 from handrail.models.meter import Allowance, Charge, Meter, Quote
 from handrail.models.prices import PriceEntry, cost, look_up
 from handrail.models.streams import Stream
@@ -341,7 +334,7 @@ class RemoteModel(Model):
     def _parse(self, answer: Json, stream: Stream, tools: Sequence[Tool]) -> Reply:
         stream.usage = answer.get("usage") or {}
         try:
-            if failure := error_within(answer):
+            if failure := failures.error_within(answer):
                 raise self._endpoint.refusal(*failure)
             reply = self._wire.parse(answer, tools)
             text = valid_unicode(reply.text)
@@ -386,6 +379,6 @@ def _wait(seconds: float, should_stop: Callable[[], bool]) -> None:
         sleep(min(left, POLL_SECONDS))
 
 
-def _backoff(failures: int) -> float:
+def _backoff(failed: int) -> float:
     """Doubles from a second, with jitter so that a batch's workers do not return together."""
-    return min(1 << (failures - 1), _LONGEST_BACKOFF) * random.uniform(0.75, 1)
+    return min(1 << (failed - 1), _LONGEST_BACKOFF) * random.uniform(0.75, 1)

@@ -17,16 +17,8 @@ from pydantic import TypeAdapter
 
 from handrail.config.settings import Settings, flatten, load_settings, validate
 from handrail.errors import InputError
-from handrail.runs.events import (
-    FORMAT,
-    Abandoned,
-    Adopted,
-    Event,
-    Resumed,
-    Started,
-    Stopped,
-    Waited,
-)
+from handrail.runs import events
+from handrail.runs.events import FORMAT, Event, Started
 from handrail.secrets.redaction import MARK, JsonRedactor, Redactor
 from handrail.storage import claim
 
@@ -77,7 +69,7 @@ def _history(lines: list[Event], run: Path) -> list[Event]:
     history: list[Event] = []
     is_undecided = False
     for event in lines:
-        if not isinstance(event, Adopted):
+        if not isinstance(event, events.Adopted):
             history.append(event)
             continue
         is_undecided = not event.winner
@@ -89,7 +81,7 @@ def _history(lines: list[Event], run: Path) -> list[Event]:
 
 def was_adopted(run: Path) -> bool:
     """Whether the run's history comes from its attempts."""
-    return any(isinstance(event, Adopted) for event in _read_lines(run))
+    return any(isinstance(event, events.Adopted) for event in _read_lines(run))
 
 
 def joined(run: Path) -> list[Event]:
@@ -101,14 +93,15 @@ def joined(run: Path) -> list[Event]:
         assert isinstance(started, Started)
         if not history:
             history.append(replace(started, attempt=None))
-        elif isinstance(end := history[-1], Stopped):
-            history[-1] = Abandoned(time=end.time, reason=end.reason, tree=end.tree or "")
-            history.append(Waited(time=started.time, seconds=max(0, started.time - end.time)))
+        elif isinstance(end := history[-1], events.Stopped):
+            history[-1] = events.Abandoned(time=end.time, reason=end.reason, tree=end.tree or "")
+            pause = max(0, started.time - end.time)
+            history.append(events.Waited(time=started.time, seconds=pause))
             if started.settings != settings:
-                history.append(Resumed(time=started.time, settings=started.settings))
+                history.append(events.Resumed(time=started.time, settings=started.settings))
         history += rest
-        settings = [e.settings for e in history if isinstance(e, Started | Resumed)][-1]
-    if history and isinstance(history[-1], Stopped):
+        settings = [e.settings for e in history if isinstance(e, Started | events.Resumed)][-1]
+    if history and isinstance(history[-1], events.Stopped):
         history.pop()
     return history
 

@@ -22,7 +22,6 @@ from handrail.evaluation.grading import grade
 from handrail.evaluation.task import Task, prepare
 from handrail.serving.client import no_session, sockets_folder
 from handrail.serving.episodes import open_episode
-from handrail.serving.verdict_files import save_verdict
 from handrail.stop_reasons import StopReason
 
 
@@ -122,7 +121,7 @@ class _Daemon(socketserver.ThreadingUnixStreamServer):
         result = self.episode.stop(StopReason.CLOSED)
         verdict = grade(self.task, result.patch, self.settings)
         self.ending = True  # only now, so that a failure of the grader can be retried
-        save_verdict(result.run, self.task.id, verdict)
+        verdict.save(result.run, self.task.id)
         return {
             "run": str(result.run),
             "resolved": verdict.resolved,

@@ -25,7 +25,6 @@ from handrail.models.wire import Sdk, tool_schema
 from handrail.repository.removal import remove_tree
 from handrail.runs.log import folder_name
 from handrail.serving.episodes import open_episode, settings_for_task
-from handrail.serving.verdict_files import save_verdict
 from handrail.stop_reasons import StopReason
 
 
@@ -130,7 +129,7 @@ class Environment(AbstractContextManager["Environment"]):
         step.patch = result.patch
         step.verdict = verdict
         if self._out:
-            save_verdict(result.run, task.id, verdict)
+            verdict.save(result.run, task.id)
             step.run = result.run
         return step
 

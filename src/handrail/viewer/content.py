@@ -14,11 +14,10 @@ from handrail.analysis.operations import (
     operations_of,
     read_effects,
 )
-from handrail.analysis.patches import modified, read_patch
 from handrail.analysis.reading import read_own
 from handrail.analysis.statistics import analyse
 from handrail.analysis.summary import Summary
-from handrail.analysis.transcript import Action, Transcript, Turn
+from handrail.analysis.transcript import Action, Transcript, Turn, modified, read_patch
 from handrail.checks.evidence import LISTS, Evidence
 from handrail.checks.report import HEADINGS, headline
 from handrail.errors import HandrailError, InputError

@@ -7,8 +7,7 @@ import shlex
 import time
 
 from handrail.aci.command import CommandLine, command
-from handrail.aci.context import Context
-from handrail.aci.results import CommandError, CommandResult
+from handrail.aci.context import CommandError, CommandResult, Context
 from handrail.bash.commands import simple_commands
 from handrail.checks.sides import changed_test_files
 from handrail.checks.snapshot import Snapshot

@@ -8,8 +8,7 @@ from itertools import accumulate
 from handrail.aci.command import Pair, Text, command, editing
 from handrail.aci.commands import line_editor, writing
 from handrail.aci.commands.file_viewer import show
-from handrail.aci.context import Context, Write
-from handrail.aci.results import CommandError, CommandResult
+from handrail.aci.context import CommandError, CommandResult, Context, Write
 from handrail.editing.document import Document, split_lines
 from handrail.editing.marks import shown
 from handrail.editing.patch import FilePatch, parse_patch, replace_text

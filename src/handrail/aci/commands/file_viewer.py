@@ -1,8 +1,7 @@
 """The file viewer: a window of numbered lines."""
 
 from handrail.aci.command import command
-from handrail.aci.context import Context
-from handrail.aci.results import CommandError, CommandResult
+from handrail.aci.context import CommandError, CommandResult, Context
 from handrail.editing.document import Document
 from handrail.editing.lint import CheckerFailed
 from handrail.editing.marks import shown

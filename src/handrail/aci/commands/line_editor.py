@@ -6,8 +6,7 @@ from handrail.aci.command import Text, command, editing
 from handrail.aci.commands import writing
 from handrail.aci.commands.file_viewer import numbered, show
 from handrail.aci.commands.writing import MARGIN
-from handrail.aci.context import Context, Write
-from handrail.aci.results import CommandError, CommandResult, EditRejected
+from handrail.aci.context import CommandError, CommandResult, Context, EditRejected, Write
 from handrail.editing.decision import Decision, decide_range
 from handrail.editing.document import Document, LineEdit, span, split_lines
 from handrail.editing.mend import find_drift

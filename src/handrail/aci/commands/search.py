@@ -6,8 +6,7 @@ from collections import Counter
 
 from handrail.aci.command import command
 from handrail.aci.commands.file_viewer import show_file
-from handrail.aci.context import Context
-from handrail.aci.results import CommandError, CommandResult
+from handrail.aci.context import CommandError, CommandResult, Context
 from handrail.editing.marks import shown
 from handrail.printable import plural
 from handrail.sandbox.files import FileError, Hit

@@ -5,8 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from handrail.aci.command import Text, command
-from handrail.aci.context import Context
-from handrail.aci.results import CommandError, CommandResult
+from handrail.aci.context import CommandError, CommandResult, Context
 from handrail.printable import first_rows
 from handrail.repository.listing import is_always_ignored
 from handrail.repository.store import TreeChange

@@ -6,8 +6,7 @@ import re
 
 from handrail.aci.command import command
 from handrail.aci.commands import file_viewer, search
-from handrail.aci.context import Context
-from handrail.aci.results import CommandError, CommandResult
+from handrail.aci.context import CommandError, CommandResult, Context
 from handrail.editing.document import Document
 from handrail.editing.guards import is_too_large
 from handrail.editing.outline import Symbol, has_outline, outline

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from handrail.aci.command import command, editing
 from handrail.aci.commands.file_viewer import numbered
-from handrail.aci.context import Context, Write
-from handrail.aci.results import CommandError, CommandResult, EditRejected
+from handrail.aci.context import CommandError, CommandResult, Context, EditRejected, Write
 from handrail.editing.decision import decide_file
 from handrail.editing.document import Document, changed_span
 from handrail.editing.lint import SYNTAX, Finding

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from handrail.config.settings import Settings
-from handrail.evaluation.fingerprints import digest, fingerprint
 from handrail.evaluation.mining.history import Commit, Unusable
 from handrail.evaluation.mining.miner import Environment, Miner
 from handrail.evaluation.mining.output import Entry, Output
 from handrail.evaluation.mining.validation import CannotRun
+from handrail.evaluation.task import digest, fingerprint_of
 from handrail.messages import Message, Reply
 from handrail.models.base import Model
 from handrail.models.meter import Charge, LimitReached, Meter
@@ -49,7 +49,7 @@ class Mining:
         name = model.name if model else None
         seconds = settings.agent.check_time
         self._options = digest(
-            [_described(environment), fingerprint(settings.sandbox), name, seconds]
+            [_described(environment), fingerprint_of(settings.sandbox), name, seconds]
         )
         self._current = ""
         self._logged_cost = 0.0  # of the request that is on its way
