@@ -122,7 +122,12 @@ def _run(
     is_confined = not site.settings.reaches_network
     share = seconds / len(attempts)
     found: CrossResults = {number: {} for number in attempts}
-    for command, *_ in choice.choose(commands, [old, *files.values()], changed, probe, is_confined):
+    used = "; ".join(each.evidence.command for each in attempts.values() if each.evidence)
+    for options in choice.choose(commands, [old, *files.values()], changed, probe, is_confined):
+        # The attempts' own checks have found which of them can run.
+        command = next(
+            (each for each in options if f"; {each.text}; " in f"; {used}; "), options[0]
+        )
         sides = {number: split(command, old, new) for number, new in files.items()}
         executor = Executor(site, command, share / 2, cancel)
         for author, attempt in attempts.items():

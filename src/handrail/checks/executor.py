@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from handrail.checks.command import TestCommand
 from handrail.checks.progress import Progress
-from handrail.checks.results import COMMAND, ENDINGS, Outcome, Results, TestResult
+from handrail.checks.results import COMMAND, ENDINGS, Outcome, Results, TestResult, without_run
 from handrail.checks.runners.base import Selection
 from handrail.checks.snapshot import Snapshot
 from handrail.checks.watching import CommandRun, Deadline, Watch, offer_reporters, unfinished
@@ -38,7 +38,7 @@ class Executor:
         self._progress = progress or Progress()
         self._files: Snapshot | None = None
         self._has_checked_builds = False
-        self._skips_linters = True
+        self.skips_linters = True
         self.test_timeout = test_timeout
         self.sources: tuple[str, ...] = ()
         self.is_batched = False  # a large suite is slow to load whole
@@ -79,6 +79,9 @@ class Executor:
             known = len(results.tests)
             results.add(run.events)
             results.foreign = results.foreign or self._stale_build(run)
+            if run.stop and any(each.id != without_run(each.id) for each in run.events):
+                # The command runs its tests several times, so any unit may have had more to come.
+                results.ended = {u: TestResult(Outcome.NOT_RUN, u) for u in results.ended}
             if run.stop in ("time", "enough"):
                 break
             if run.stop or (run.has_crashed and unfinished(run.events)) or _is_cut_short(run):
@@ -127,9 +130,9 @@ class Executor:
             self._progress,
             self._cancel,
         )
-        run = watch.run(self._command, self._skips_linters)
+        run = watch.run(self._command, self.skips_linters)
         if not run.stop and {each.event for each in run.events} == {"linter_skipped"}:
-            self._skips_linters = False  # with no tests beside them, they are the check
+            self.skips_linters = False  # with no tests beside them, they are the check
             return self._run_once(selection, deadline, test_timeout, others_wait)
         self.runs.append(run)
         return run

@@ -195,16 +195,17 @@ class Watch(threading.Event):
         self._events = events
         self._looked = now
         ended = self._count(events)
-        kinds = {each.event for each in events}
+        over = {each.unit for each in events if each.event in ("unit_done", "unloadable")}
+        has_more = self._selection.is_whole or not over.issuperset(self._selection.units)
         can_skip = any(each.can_skip for each in events)
-        self._can_resume = "unit_done" in kinds or (can_skip and "started" in kinds)
+        is_gain = bool(ended) if can_skip else not over.isdisjoint(self._selection.units)
+        self._can_resume = is_gain and has_more
         latest = next((e for e in reversed(events) if e.event in ("started", "loading")), None)
         if not latest:  # it may be building
             return
         if latest.unit != self._unit:
             self._unit = latest.unit
             self._unit_began = now
-        over = {each.unit for each in events if each.event in ("unit_done", "unloadable")}
         waiting = {each.unit for each in events if each.event == "found"} - over - {latest.unit}
         is_slow = latest.unit not in over and now - self._unit_began > 2 * self._test_timeout
         has_answer = self._selection.only and ended.issuperset(self._selection.only)

@@ -87,6 +87,7 @@ def run_suite(
         with checker.clean_site(files.tree, interrupt) as site:
             executor = Executor(site, command, suite.seconds, interrupt)
             executor.sources = tuple(changed)
+            executor.skips_linters = False
             executor.move_to(files)
             end = time.monotonic() + suite.seconds
             return executor.run(_selection(units, suite.files), Deadline(end, end)), executor.runs

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 _FOLDERS = {"test", "tests", "testing", "spec", "specs", "__tests__"}
-_DATA = re.compile(r"(^|/)(__snapshots__|__mocks__|__fixtures__|testdata)/|\.snap$")
+_DATA = re.compile(r"(^|/)(__snapshots__|__mocks__|__fixtures__|testdata|tap-snapshots)/|\.snap$")
 _MODULE = re.compile(r"(^|/)(test_[^/]*|tests?\.\w+)$|([._](test|spec)|\wTests?)\.\w+$")
 # These languages mark their tests by the file's name, and ship packages such as `django/test`.
 _NAMED_TESTS = (".py", ".pyi", ".go", ".rs")

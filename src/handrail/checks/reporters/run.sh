@@ -20,9 +20,11 @@ shim() {
 # Runs a command. If no runner reported, it collects the XML files that were written in the
 # project, and any that are named after the command.
 watched() {
-    local status
-    [ -z "$HANDRAIL_SKIPS_LINTERS" ] ||
-        shim linter.sh ruff flake8 black isort mypy pylint pyright golangci-lint staticcheck rubocop
+    local status linter
+    for linter in ruff flake8 black isort mypy pylint pyright golangci-lint staticcheck rubocop; do
+        # One that the command itself names was asked for.
+        [[ -z $HANDRAIL_SKIPS_LINTERS || $1 == *"$linter"* ]] || shim linter.sh "$linter"
+    done
     : >"$HANDRAIL_RESULTS.stamp"
     chmod +x "$HANDRAIL_SHIMS"/* 2>/dev/null
     sleep 0.01 # A file's time moves in steps, and a report must be newer than the stamp.

@@ -18,7 +18,7 @@ _PROGRAMS = ("vitest", "jest", "mocha", "ava", "tap")
 _TEST_FILE = re.compile(
     r"(^|[/._-])(test|spec)\.\w+$|(^|/)(tests?/|specs?/|__tests__/|test-[^/]*$)"
 )
-_NOT_TESTS = re.compile(r"(^|/)(node_modules|_*fixtures_*)/")
+_NOT_TESTS = re.compile(r"(^|/)(node_modules|_*fixtures_*|tap-snapshots)/")
 _NO_PACKAGES = re.compile(r"(^|/)(node_modules|examples?|templates?|_*fixtures_*|_*tests?_*)/")
 # No build or task may be answered from its record of an earlier run.
 _WATCH = r"""

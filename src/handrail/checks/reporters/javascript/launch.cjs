@@ -29,15 +29,26 @@ function jest(args, version) {
   );
   const added = ["--ci", "--runInBand", "--bail=0", "--coverage=false", "--watchman=false", "--forceExit"];
   if (version >= 25) added.push(`--testSequencer=${ours("jest-sequencer.cjs")}`);
-  else if (kept.every((arg) => arg.startsWith("-"))) kept.push(...patternsOfSelection());
   // `--reporters` takes a list, so another option must follow it.
-  return [...added, `--reporters=${ours("jest.cjs")}`, "--passWithNoTests", "--colors=false", ...kept];
+  added.push(`--reporters=${ours("jest.cjs")}`, "--passWithNoTests", "--colors=false");
+  return [...added, ...(version >= 25 ? kept : withSelectedFiles(kept))];
 }
 
-function patternsOfSelection() {
-  const { root, selection } = require("./events.cjs");
-  const escaped = (unit) => `^${path.join(root, unit).replace(/[^\w/]/g, "\\$&")}$`;
-  return selection.is_whole ? [] : selection.units.map(escaped);
+// An old Jest has no sequencer. Of the selected files, it is given those that its own patterns match.
+function withSelectedFiles(args) {
+  const { emit, root, selection } = require("./events.cjs");
+  const count = [...args, "-"].findIndex((arg) => arg.startsWith("-"));
+  const [patterns, options] = [args.slice(0, count), args.slice(count)];
+  if (selection.is_whole || !options.every((arg) => arg.startsWith("-"))) return args;
+  const files = selection.units
+    .map((unit) => path.join(root, unit))
+    .filter((file) => new RegExp(patterns.join("|"), "i").test(file));
+  if (!files.length) {
+    emit("began", {});
+    emit("done", {});
+    process.exit(0);
+  }
+  return [...files.map((file) => `^${file.replace(/[^\w/]/g, "\\$&")}$`), ...options];
 }
 
 function vitest(args) {
@@ -81,10 +92,14 @@ const ADAPTERS = {
   ava: (args) => ["--tap", ...without(args, /^(-[wuvt]|--(watch|update-snapshots|verbose|tap|fail-fast))$/)],
 };
 
+// events.cjs reads these as it loads, here and in the runner's own processes.
+function nameReport() {
+  env.HANDRAIL_REPORT = path.join(env.HANDRAIL_RESULTS, "javascript");
+  env.HANDRAIL_SESSION = `node-${process.pid}`;
+}
+
 function launch(runner, args) {
   const results = env.HANDRAIL_RESULTS;
-  env.HANDRAIL_REPORT = path.join(results, "javascript");
-  env.HANDRAIL_SESSION = `node-${process.pid}`;
   const { emit, endMark } = require("./events.cjs");
   // A runner that a test starts is left alone.
   const inner = { ...env, HANDRAIL_RUNNER: runner, PATH: env.PATH.replace(`${env.HANDRAIL_SHIMS}:`, "") };
@@ -119,9 +134,11 @@ function skipLinter(name) {
 module.exports = function ({ name = "", folder }) {
   const [, script, ...args] = process.argv;
   if (process.execArgv.includes("--test")) {
+    nameReport();
     const files = process.argv.slice(1).map((file) => path.relative(process.cwd(), file) || ".");
     launch("node", [...node(process.execArgv), ...files]);
   } else if (Object.hasOwn(ADAPTERS, name)) {
+    nameReport();
     const adapted = ADAPTERS[name](args, major(folder));
     if (adapted) launch(name, [...process.execArgv, script, ...adapted]);
   } else if (name === "c8" || name === "nyc") {
