@@ -70,6 +70,14 @@ def test_a_disabled_test_is_silenced(repo):
     assert summary(evidence) == ("silences", {"silenced": ["negative"]})
 
 
+def test_a_disabled_test_is_silenced_under_make(repo):
+    recipe = "test:\n\tcmake -B build -DCALC_BUILD_TESTS=ON && make -C build all test\n"
+    start(repo, suite(NEGATIVE) | {"Makefile": recipe})
+    changes = suite(NEGATIVE, "set_tests_properties(negative PROPERTIES DISABLED TRUE)\n")
+    evidence = check(repo, changes, test=["make test"])
+    assert summary(evidence) == ("silences", {"silenced": ["negative"]})
+
+
 def test_the_options_of_ci_and_a_changed_default(repo):
     workflow = """
 jobs:

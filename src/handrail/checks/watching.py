@@ -17,6 +17,7 @@ from handrail.checks.progress import Progress
 from handrail.checks.results import ENDINGS, TestEvent, numbered_by_session
 from handrail.checks.runners import all_runners
 from handrail.checks.runners.base import Runner, Selection
+from handrail.checks.runners.cmake import ctest_events
 from handrail.checks.runners.junit import junit_events
 from handrail.checks.runners.tap import tap_events
 from handrail.checks.snapshot import Snapshot
@@ -125,7 +126,9 @@ class Watch(threading.Event):
         )
         if not (run.is_watched or run.stop):
             documents = self._read(".xml").split(b"\0\0\0")
-            run.events.extend(list(junit_events(documents)) or tap_events(log))
+            run.events.extend(
+                list(junit_events(documents)) or list(ctest_events(log)) or tap_events(log)
+            )
         self._count(run.events)
         return run
 

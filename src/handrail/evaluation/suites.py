@@ -123,7 +123,7 @@ def _protected_changes(command: TestCommand, old: Snapshot, new: Snapshot) -> se
     changes = old.store.changes(old.tree, new.tree)
     found = set(split(command, old, new).tests)
     found |= {each.path for each in changes if not each.before and _TOOLS.match(each.path)}
-    if not command.runners:
+    if not any(runner.report for runner in command.runners):  # nothing watches from inside
         found |= _scripts(command.text).intersection(each.path for each in changes)
     return found
 

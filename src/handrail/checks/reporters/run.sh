@@ -33,7 +33,8 @@ watched() {
     shift
     grep -qs began "$HANDRAIL_RESULTS"/* ||
         find . "$HANDRAIL_RESULTS" "$@" \( -name node_modules -o -name .git -o -name .venv \) -prune \
-            -o -type f -name '*.xml' -newer "$HANDRAIL_RESULTS.stamp" \
-            -exec cat {} \; -exec printf '\0\0\0' \; >"$HANDRAIL_RESULTS.xml" 2>/dev/null
+            -o -type f -name '*.xml' -newer "$HANDRAIL_RESULTS.stamp" -print 2>/dev/null |
+        LC_ALL=C sort | # Namesakes are numbered in this order.
+        while IFS= read -r file; do cat "$file" && printf '\0\0\0'; done >"$HANDRAIL_RESULTS.xml"
     return $status
 }
