@@ -1,7 +1,8 @@
 """Runs git on the host."""
 
+import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from handrail.errors import InputError, SandboxError
@@ -44,6 +45,21 @@ def start_from(folder: Path, address: str, commit: str, branch: str, *options: s
     usual = ("--quiet", "--update-head-ok", "--update-shallow", "--no-recurse-submodules")
     wanted = ("--", address, f"{commit}:{ref}")
     git("fetch", *usual, *options, *wanted, cwd=folder, env={"GIT_TERMINAL_PROMPT": "0"})
+
+
+def read_objects(run: Callable[..., bytes], ids: Collection[str]) -> dict[str, bytes]:
+    """The contents of the objects that `run`, which runs git in some repository, can find."""
+    answers = io.BytesIO(run("cat-file", "--batch", input=as_lines(ids)) if ids else b"")
+    found = {}
+    for id in ids:
+        size = answers.readline().split()[-1]
+        if size.isdigit():
+            found[id] = answers.read(int(size) + 1)[:-1]
+    return found
+
+
+def as_lines(words: Iterable[str]) -> bytes:
+    return "".join(f"{word}\n" for word in words).encode()
 
 
 def names(output: bytes) -> list[str]:

@@ -1,7 +1,6 @@
 """What a user's git history holds, and what lies in their repository outside it."""
 
 import contextlib
-import io
 import os
 import subprocess
 from collections.abc import Collection, Iterator
@@ -10,7 +9,8 @@ from functools import cached_property
 from handrail.errors import HandrailError
 from handrail.repository.checkouts import Checkout
 from handrail.repository.folder import REGULAR, File
-from handrail.repository.git import GitError, git, names
+from handrail.repository.git import GitError, git, names, read_objects
+from handrail.repository.known_files import KnownFiles
 
 # A partial clone must not fetch what it lacks.
 _OFFLINE = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
@@ -49,6 +49,11 @@ class History:
         """Judged by the bytes, since the index can be told to overlook a change."""
         return self._blobs[name] == File(REGULAR, data).blob_id(self._checkout.object_format)
 
+    def unchanged_files(self) -> dict[str, int]:
+        """The files that are as HEAD has them, if they have these sizes. None of them is read."""
+        known = KnownFiles(self._checkout, self._git).hashes()
+        return {name: size for name, (id, size) in known.items() if id == self._blobs.get(name)}
+
     def read(self, name: str) -> bytes:
         with contextlib.suppress(GitError):
             return self._git("cat-file", "blob", self._blobs[name])
@@ -61,16 +66,21 @@ class History:
 
     def held(self, values: Collection[str]) -> set[str]:
         """The values that some file of HEAD has in it."""
+        found = self._grep(values, "-h").decode("utf-8", "replace")
+        return {value for value in values if value and "\n" not in value and value in found}
+
+    def files_with(self, values: Collection[str]) -> list[str]:
+        """The files of HEAD that have any of these values in them."""
+        return [name.partition(":")[2] for name in names(self._grep(values, "-lz"))]
+
+    def _grep(self, values: Collection[str], form: str) -> bytes:
         lines = [value for value in values if value and "\n" not in value]
-        if not (lines and self._head):
-            return set()
-        patterns = "\n".join(lines).encode("utf-8", "replace")
-        asked = ("grep", "--no-color", "--no-recurse-submodules", "-ahF", "-f-", self._head)
-        try:
-            found = self._git(*asked, input=patterns).decode("utf-8", "replace")
-        except HandrailError:  # it found none, or the folder has gone
-            return set()
-        return {value for value in lines if value in found}
+        if lines and self._head:
+            asked = ("grep", "--no-color", "--no-recurse-submodules", form, "-aF", "-f-")
+            patterns = "\n".join(lines).encode("utf-8", "replace")
+            with contextlib.suppress(HandrailError):  # it found none, or the folder has gone
+                return self._git(*asked, self._head, input=patterns)
+        return b""
 
     def new_stray_blobs(self) -> Iterator[tuple[str, bytes]]:
         """The files that no branch or tag holds: stashed, staged or abandoned. Each comes once."""
@@ -79,12 +89,7 @@ class History:
         if times == self._object_times:
             return
         for batch in self._batches_of_strays():
-            request = "".join(f"{id}\n" for id in batch).encode()
-            answers = io.BytesIO(self._git("cat-file", "--batch", input=request))
-            for id in batch:
-                size = answers.readline().split()[-1]
-                if size.isdigit():
-                    yield id, answers.read(int(size) + 1)[:-1]
+            yield from read_objects(self._git, batch).items()
             self._read_strays.update(batch)
         self._object_times = times
 

@@ -4,14 +4,13 @@ import hashlib
 import os
 import stat
 import struct
-from collections.abc import Mapping
-from concurrent.futures import Executor
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from handrail.repository.checkouts import STRICT, Checkout
 from handrail.repository.folder import Folder, signature
-from handrail.repository.git import GitError, names
-from handrail.repository.store import Store
+from handrail.repository.git import GitError, as_lines, names
+from handrail.threads import in_thread
 
 # Files with these attributes may be stored as other bytes of the same length. Converted line ends
 # need no such rule, since they change the length.
@@ -26,11 +25,12 @@ class KnownFiles:
     Create it before the files are copied, and call `hashes` afterwards.
     """
 
-    def __init__(self, checkout: Checkout, store: Store, executor: Executor) -> None:
+    def __init__(self, checkout: Checkout, git: Callable[..., bytes]) -> None:
+        """`git` runs in a repository that has the checkout's objects, and downloads none."""
         self._checkout = checkout
-        self._store = store
+        self._git = git
         self._index_signature = self._read_index_signature()
-        self._blobs = executor.submit(self._list_blobs)
+        self._blobs = in_thread(self._list_blobs)
 
     def _read_index_signature(self) -> tuple[int, ...]:
         return signature(Folder(self._checkout.git_dir).stat("index"))
@@ -40,8 +40,10 @@ class KnownFiles:
         rows = names(self._checkout.git("ls-files", "-z", "--stage", "-v", "--", _UNCONVERTED))
         # "H 100644 ID 0\tPATH". Another letter marks a file that git does not look at.
         ids = {row[52:]: row[9:49] for row in rows if row.startswith("H 100")}
-        sizes = self._store.sizes(ids.values())
-        return {name: (id, sizes[id]) for name, id in ids.items() if id in sizes}
+        asked = ("cat-file", "--buffer", "--batch-check=%(objectsize)")
+        sizes = self._git(*asked, input=as_lines(ids.values())).splitlines()
+        pairs = zip(ids, sizes, strict=True)
+        return {name: (ids[name], int(size)) for name, size in pairs if size.isdigit()}
 
     def hashes(self) -> dict[str, tuple[str, int]]:
         """The hash and the size of each file that still matches the index after the copying."""

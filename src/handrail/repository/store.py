@@ -1,7 +1,6 @@
 """A bare git repository of our own, which holds a run's checkpoints. Each is a git tree."""
 
 import contextlib
-import io
 import os
 import re
 import shutil
@@ -12,7 +11,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from handrail.repository.folder import File
-from handrail.repository.git import GitError, as_input, git, line, names, private_env
+from handrail.repository.git import (
+    GitError,
+    as_input,
+    as_lines,
+    git,
+    line,
+    names,
+    private_env,
+    read_objects,
+)
 from handrail.storage import replacing
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
@@ -100,20 +108,9 @@ class Store:
 
     def read(self, entries: Iterable[Entry | None]) -> dict[Entry, File]:
         """The contents of these entries. One whose object is missing is left out."""
-        wanted = list({entry for entry in entries if entry})
-        request = "".join(f"{entry.id}\n" for entry in wanted).encode()
-        answers = io.BytesIO(self.git("cat-file", "--batch", input=request) if wanted else b"")
-        files = {}
-        for entry in wanted:
-            if (size := answers.readline().split()[-1]).isdigit():
-                files[entry] = File(entry.mode, answers.read(int(size) + 1)[:-1])
-        return files
-
-    def sizes(self, ids: Iterable[str]) -> dict[str, int]:
-        """The sizes of these objects. One that is missing is left out."""
-        asked = ("cat-file", "--buffer", "--batch-check=%(objectname) %(objectsize)")
-        rows = map(str.split, self.git(*asked, input=_lines(set(ids))).decode().splitlines())
-        return {id: int(size) for id, size in rows if size.isdigit()}
+        wanted = set(filter(None, entries))
+        found = read_objects(self.git, {entry.id for entry in wanted})
+        return {each: File(each.mode, found[each.id]) for each in wanted if each.id in found}
 
     def updates(self, changes: Sequence[TreeChange]) -> dict[str, Update]:
         files = self.read(entry for change in changes for entry in (change.before, change.after))
@@ -196,20 +193,16 @@ class Store:
         `others` are revisions for `git rev-list`, whose objects are copied in too.
         """
         needed = {baseline, *trees}
-        pairs = _lines(f"{baseline} {tree}" for tree in needed)
+        pairs = as_lines(f"{baseline} {tree}" for tree in needed)
         changed = self.git("diff-tree", "-r", "-t", "--stdin", input=pairs)
         for ids in re.findall(r"(?m)^:\d+ \d+ (\w+) (\w+)", changed.decode(errors="replace")):
             needed.update(ids)
         options = ("--objects", "--ignore-missing", "--missing=allow-any", "--stdin")
-        listed = self.git("rev-list", *options, input=_lines(others))
-        listed += _lines(needed - {NO_OBJECT})
+        listed = self.git("rev-list", *options, input=as_lines(others))
+        listed += as_lines(needed - {NO_OBJECT})
         self.git("pack-objects", "-q", "objects/pack/pack", input=listed)
         self.git("prune-packed")
 
 
 def _entry(mode: str, id: str) -> Entry | None:
     return None if id == NO_OBJECT or mode == SUBMODULE else Entry(mode, id)
-
-
-def _lines(words: Iterable[str]) -> bytes:
-    return "".join(f"{word}\n" for word in words).encode()

@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 
 from handrail.printable import listed
@@ -43,9 +42,8 @@ class InPlace:
 
     def fill(self, checkpoints: Checkpoints) -> None:
         project = self._project
-        with ThreadPoolExecutor(1) as executor:
-            known = _known_files(project, checkpoints.store, executor)
-            _begin(checkpoints, project, project.listing.files, known)
+        known = _known_files(project, checkpoints.store)
+        _begin(checkpoints, project, project.listing.files, known)
 
 
 class PrivateCopy:
@@ -121,10 +119,9 @@ class PrivateCopy:
         tree = self.folder.path
         files = list(self._files)
         ignored = [name for name in listing.ignored if name not in self.bulky]
-        with ThreadPoolExecutor(1) as executor:
-            known = _known_files(project, self._store, executor)
-            unreadable = copying.copy_entries(project.top, tree, files, [], project.masked)
-            unreadable += copying.copy_entries(project.origin, tree, [], ignored, project.masked)
+        known = _known_files(project, self._store)
+        unreadable = copying.copy_entries(project.top, tree, files, [], project.masked)
+        unreadable += copying.copy_entries(project.origin, tree, [], ignored, project.masked)
         for name in listing.empty_submodules:  # git takes a missing folder for a deleted submodule
             (tree / name).mkdir(parents=True, exist_ok=True)
         for name in project.hidden:
@@ -166,9 +163,9 @@ class PrivateCopy:
         return as_rules(paths, self._project.listing.built_in_rules)
 
 
-def _known_files(project: Project, store: Store, executor: Executor) -> dict[str, KnownFiles]:
+def _known_files(project: Project, store: Store) -> dict[str, KnownFiles]:
     return {
-        prefix: KnownFiles(checkout, store, executor)
+        prefix: KnownFiles(checkout, store.git)
         for prefix, checkout in project.listing.checkouts.items()
         if checkout.object_format == "sha1"  # the store's hashes are SHA-1
     }

@@ -6,7 +6,7 @@ import re
 import stat
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 
@@ -38,7 +38,8 @@ class PrivateSecrets:
     whenever a text shows a new value under a telling name, so it does not matter when or where the
     user wrote that. While a search is overdue, every such value is taken for a secret.
 
-    A value is private unless HEAD holds it. Git is asked only about values that turn up in a text.
+    A value is private unless HEAD holds it, so the files that are as HEAD has them are passed over.
+    Git is asked only about values that turn up in a text.
     `is_own` tells the values that the model made up, which may have reached the folder since.
     """
 
@@ -50,6 +51,8 @@ class PrivateSecrets:
         self._lock = threading.Lock()
         self._places: dict[Secret, list[str]] = {}  # where each secret was found
         self._committed: set[Secret] = set()
+        self._passed_over: set[str] = set()
+        self._looked_up: set[str] = set()  # the values that were sought in those files
         self._considered: set[Secret] = set()
         self._is_held: dict[str, bool] = {}
         self._histories: dict[str, History] = {}  # by "" or "path/"
@@ -144,11 +147,22 @@ class PrivateSecrets:
         present = [(secret, places[0]) for secret, places in known if secret.value in text]
         telling = {secret.value for secret, _ in present if self._counts_alone(secret.value)}
         alone = telling - held(telling)
+        self._search_passed_over({secret.value for secret, _ in present} - alone)
         for secret, place in present:
             is_public = secret in self._committed or self._is_convention(secret)
             if secret.value in alone or not is_public:
                 for span in appearances(text, secret, secret.value in alone):
                     yield secret, place, span
+
+    def _search_passed_over(self, values: set[str]) -> None:
+        """Learn under which names the committed files have these values."""
+        if not (self._passed_over and (new := values - self._looked_up)):
+            return
+        histories = list(self._histories.items())
+        names = {at + name for at, history in histories for name in history.files_with(new)}
+        with contextlib.suppress(HandrailError, OSError):  # then the values stay private
+            self._search_files(sorted(names & self._passed_over))
+        self._looked_up |= new
 
     def _counts_alone(self, value: str) -> bool:
         if "" not in self._histories:
@@ -172,6 +186,9 @@ class PrivateSecrets:
     def _search_changes(self) -> None:
         found = dict(self._walk())
         changed = [n for n, each in found.items() if signature(each) != self._signatures.get(n)]
+        if not self._signatures:
+            self._passed_over = set(self._unchanged_files(found))
+            changed = [name for name in changed if name not in self._passed_over]
         changed.sort(key=lambda name: name.count("/"))
         large = {name for name in changed if found[name].st_size > _LARGE_BYTES}
         installed = set(filter(is_in_installed_package, changed)) - large
@@ -193,6 +210,12 @@ class PrivateSecrets:
         search_those(later - large)
         search_those(large)
         self._signatures = {name: signature(status) for name, status in found.items()}
+
+    def _unchanged_files(self, found: Mapping[str, os.stat_result]) -> Iterator[str]:
+        for prefix, history in list(self._histories.items()):
+            for name, size in history.unchanged_files().items():
+                if prefix + name in found and found[prefix + name].st_size == size:
+                    yield prefix + name
 
     def _walk(self) -> Iterator[tuple[str, os.stat_result]]:
         waiting = [""]
