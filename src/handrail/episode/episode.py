@@ -40,6 +40,7 @@ from handrail.version import __version__
 # Lets the caller amend an action's `Observed` event before it is logged.
 Review = Callable[[events.Observed, Observation], events.Observed]
 
+_HEAD_START_SECONDS = 0.01  # for the next request, which a checkpoint would slow down
 _UNKNOWN_OUTCOME = (
     "[The run was interrupted during this action, so its outcome is unknown: it may have done "
     "all, part or none of its work. It was not run again. Check before you repeat it.]"
@@ -333,6 +334,7 @@ class Episode:
 
         The next action retries a failure.
         """
+        time.sleep(_HEAD_START_SECONDS)
         with contextlib.suppress(HandrailError, OSError), self.site.turn():
             self._log_due_checkpoint()
 

@@ -28,7 +28,7 @@ _MANY = 200
 class Listing:
     """The files of a folder, sorted by kind. Paths are relative to that folder."""
 
-    files: dict[str, os.stat_result] = field(default_factory=dict)
+    files: dict[str, int] = field(default_factory=dict)  # with their sizes
     untracked: set[str] = field(default_factory=set)  # a subset of `files`
     huge: set[str] = field(default_factory=set)  # those of `files` that are too large to record
     ignored: list[str] = field(default_factory=list)  # files, and whole folders
@@ -88,7 +88,7 @@ def _add_folder(listing: Listing, top: Path, prefix: str, store: Store) -> None:
         except OSError:  # deleted, but still in the index
             continue
         if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-            listing.files[name] = status
+            listing.files[name] = status.st_size
             if row[0] == "?":
                 listing.untracked.add(name)
             if status.st_size > MOST_TRACKED_BYTES:

@@ -22,9 +22,11 @@ IFS= read -r PATH <"${0%/bin/*}/path"
 call=${0%/bin/*}/call.$$
 printf '%s\000' "$PWD" "$name" "$#" "$@" >"$call"
 [ -z "$takes_input" ] || head -c "$most_bytes" >>"$call"
-[ -p "$call.fifo" ] || mkfifo "$call.fifo" || exit
-exec 3<>"$call.fifo"
+: >"$call.answered"
 # The payload is in a file because only a short write to a shared pipe is atomic.
 printf '\036%s %s\037' "$call_key" "$$" >>"${0%/bin/*}/out"
-read -r _ <&3
+# Meanwhile the host is at work, and may have finished before the pipe is open.
+[ -p "$call.fifo" ] || mkfifo "$call.fifo" || exit
+exec 3<>"$call.fifo"
+[ -s "$call.answered" ] || read -r _ <&3
 . "$call"

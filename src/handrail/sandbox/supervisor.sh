@@ -35,7 +35,10 @@ run_action() { # key, previous status, check the syntax first
 
 start_shell() { printf '. "$HANDRAIL_DIR/shellrc"\n' >&4; }
 
-wake_stub() { echo 1<>"$dir/call.$1.fifo"; }
+wake_stub() {
+    echo >"$dir/call.$1.answered"
+    [ ! -p "$dir/call.$1.fifo" ] || echo 1<>"$dir/call.$1.fifo"
+}
 
 start_service() ( # name, folder; its command is in $dir/NAME.sh
     cd "$2" || return

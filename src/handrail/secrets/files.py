@@ -49,6 +49,7 @@ _PUBLIC = re.compile(
     r"(?:^|[._-])(?:examples?|samples?|template|tmpl|tpl|dist|schema|truststore|cacerts)(?:\.|$)"
     r"|\.(?:pub|py|js|mjs|cjs|ts|md)$|^go\.env$"
 )
+_SOURCE_SUFFIXES = (".py", ".js", ".ts", ".md")  # a quick way out for the commonest of those
 _PACKAGE_FOLDER = (
     r"/(?:site-packages|dist-packages|node_modules|bower_components|__pycache__|vendor|gems"
     r"|lib/python3[.\d]*|pkg/mod|registry/src|\.m2/repository|\.gradle/caches|\.git/objects)"
@@ -122,6 +123,8 @@ def find_credentials(folder: Path, skips: Callable[[str], bool] = lambda _: Fals
 
 def _kind(path: str) -> str | None:
     """`always` where the name settles it, or what to look for in the file: `settings` or `key`."""
+    if path.endswith(_SOURCE_SUFFIXES):
+        return None
     parent, _, name = path.lower().rpartition("/")
     in_folder = f"{parent.rpartition('/')[2]}/{name}"
     suffix = name[1:].rpartition(".")[2] if "." in name[1:] else ""

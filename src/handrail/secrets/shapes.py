@@ -65,11 +65,10 @@ _KEY_LINE = 40  # the fewest characters in a full line of a key
 _KEY_GAP = 300  # the most between two lines of a key: headers, quotes, line numbers or paths
 
 
-def find_shapes(text: str) -> Iterator[Span]:
-    yield from _tokens(text)
-    yield from _labelled_values(text)
-    yield from _url_passwords(text)
-    yield from private_key_lines(text)
+@functools.lru_cache(1)  # a redaction asks three times about one text
+def find_shapes(text: str) -> tuple[Span, ...]:
+    finders = (_tokens, _labelled_values, _url_passwords, private_key_lines)
+    return tuple(span for find in finders for span in find(text))
 
 
 @functools.cache

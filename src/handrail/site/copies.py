@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from handrail.printable import listed
@@ -21,8 +21,6 @@ COPIED_FOR_A_SANDBOX = (200, 8 << 20)
 COPIED_FOR_THE_HOST = (100_000, 1 << 30)
 _MOST_MOUNTS = 500  # bubblewrap takes 9,000 arguments, and each mount slows its start
 _OBJECTS_INSIDE = "/run/handrail/objects"
-
-Statuses = Mapping[str, os.stat_result]
 
 
 class InPlace:
@@ -77,7 +75,6 @@ class PrivateCopy:
         for checkout in listing.checkouts.values():
             self._objects += checkout.object_folders()
         self._objects = list(dict.fromkeys(self._objects))
-        self._files = {n: each for n, each in listing.files.items() if n not in self.bulky}
         (self.folder.path / project.prefix).mkdir(parents=True, exist_ok=True)
         mounts = self._mounts(scratch) if isolated else []
         self.layout = Layout(self.folder.path, top, scratch, tuple(mounts), project.prefix)
@@ -117,7 +114,7 @@ class PrivateCopy:
         project = self._project
         listing = self._project.listing
         tree = self.folder.path
-        files = list(self._files)
+        files = [name for name in listing.files if name not in self.bulky]
         ignored = [name for name in listing.ignored if name not in self.bulky]
         known = _known_files(project, self._store)
         unreadable = copying.copy_entries(project.top, tree, files, [], project.masked)
@@ -132,9 +129,7 @@ class PrivateCopy:
             for name in ignored:
                 if (tree / name / "pyvenv.cfg").is_file():
                     copying.relocate_virtualenv(project.origin, tree, name)
-        copied = self._files.keys() - project.masked - set(unreadable)
-        copies = {name: os.lstat(f"{tree}/{name}") for name in self._files if name in copied}
-        first = _begin(checkpoints, project, copies, known)
+        first = _begin(checkpoints, project, files, known)
         for prefix in self.git_prefixes:
             if prefix in listing.checkouts:
                 index_time = git_copy.index_time(listing.checkouts[prefix])
@@ -172,19 +167,25 @@ def _known_files(project: Project, store: Store) -> dict[str, KnownFiles]:
 
 
 def _begin(
-    checkpoints: Checkpoints, project: Project, files: Statuses, known: Mapping[str, KnownFiles]
+    checkpoints: Checkpoints,
+    project: Project,
+    files: Iterable[str],
+    known: Mapping[str, KnownFiles],
 ) -> str:
     """Take the first checkpoint. The paths of `files` are relative to the project's top."""
     prefix = project.prefix
     left_out = project.masked | project.listing.huge
-    inside = project.inside(name for name in files if name not in left_out)
-    recorded = {name: files[prefix + name] for name in inside}
     blobs = {at + name: blob for at, each in known.items() for name, blob in each.hashes().items()}
-    hashes = {
-        name: blob[0]
-        for name, status in recorded.items()
-        if (blob := blobs.get(prefix + name)) and blob[1] == status.st_size
-    }
+    recorded = {}
+    hashes = {}
+    for name in project.inside(name for name in files if name not in left_out):
+        try:
+            recorded[name] = os.lstat(f"{checkpoints.folder.path}/{name}")
+        except OSError:  # it could not be copied
+            continue
+        id, size = blobs.get(prefix + name, ("", None))
+        if size == recorded[name].st_size:
+            hashes[name] = id
     return checkpoints.begin(recorded, hashes)
 
 

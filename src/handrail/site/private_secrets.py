@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import stat
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -184,19 +183,20 @@ class PrivateSecrets:
         return {value for value in values if self._is_held[value]}
 
     def _search_changes(self) -> None:
-        found = dict(self._walk())
-        changed = [n for n, each in found.items() if signature(each) != self._signatures.get(n)]
+        found = {name: signature(status) for name, status in self._walk()}
+        sizes = {name: each[1] for name, each in found.items()}
         if not self._signatures:
-            self._passed_over = set(self._unchanged_files(found))
-            changed = [name for name in changed if name not in self._passed_over]
+            self._passed_over = set(self._unchanged_files(sizes))
+            self._signatures = {name: found[name] for name in self._passed_over}
+        changed = [name for name in found if found[name] != self._signatures.get(name)]
         changed.sort(key=lambda name: name.count("/"))
-        large = {name for name in changed if found[name].st_size > _LARGE_BYTES}
+        large = {name for name in changed if sizes[name] > _LARGE_BYTES}
         installed = set(filter(is_in_installed_package, changed)) - large
 
         def search_those(chosen: Collection[str]) -> None:
             names = (name for name in changed if name in chosen)
             self._search_files(
-                [name for name in names if is_worth_searching(self.top, name, found[name].st_size)]
+                [name for name in names if is_worth_searching(self.top, name, sizes[name])]
             )
 
         # The likeliest places come first, in case the search is not waited for.
@@ -209,12 +209,12 @@ class PrivateSecrets:
             self._mostly_searched.set_result(None)
         search_those(later - large)
         search_those(large)
-        self._signatures = {name: signature(status) for name, status in found.items()}
+        self._signatures = found
 
-    def _unchanged_files(self, found: Mapping[str, os.stat_result]) -> Iterator[str]:
+    def _unchanged_files(self, sizes: Mapping[str, int]) -> Iterator[str]:
         for prefix, history in list(self._histories.items()):
             for name, size in history.unchanged_files().items():
-                if prefix + name in found and found[prefix + name].st_size == size:
+                if sizes.get(prefix + name) == size:
                     yield prefix + name
 
     def _walk(self) -> Iterator[tuple[str, os.stat_result]]:
@@ -232,11 +232,13 @@ class PrivateSecrets:
                 with contextlib.suppress(OSError):
                     yield f"{prefix}.git/config", os.stat(f"{self.top}/{prefix}.git/config")
             for name, entry in entries.items():
-                with contextlib.suppress(OSError):
+                try:
                     if entry.is_dir(follow_symlinks=False):
                         waiting.append(f"{prefix}{name}/")
-                    elif stat.S_ISREG(entry.stat().st_mode):
+                    elif entry.is_file():
                         yield prefix + name, entry.stat()
+                except OSError:
+                    continue
 
     def _add_history(self, prefix: str) -> None:
         """A repository that the project ignores is no part of its history."""

@@ -116,14 +116,16 @@ class Site:
         )
         self._services = Services(self._sandbox)
         self._start: Future[Start] | None = None
+        self._background = ThreadPoolExecutor(1)
         try:
-            self._sandbox.start()
-            executor = ThreadPoolExecutor(1)
             if reuse and start:
-                self._start = executor.submit(lambda: start)
+                self._sandbox.start()
+                self._start = self._background.submit(lambda: start)
             else:
-                self._start = executor.submit(self._prepare, first, start, at, cancel)
-            executor.shutdown(wait=False)
+                filled = self._background.submit(lambda: first or self._fill(cancel))
+                self._sandbox.start()
+                self._start = self._background.submit(self._prepare, filled, start, at, cancel)
+            self._background.shutdown(wait=False)
             if settings.setup or start or is_clean or mode != "copy":
                 self._start.result()
             # On later files the model may have broken a service, so its next command shows the
@@ -134,16 +136,19 @@ class Site:
             self.close()
             raise
 
+    def _fill(self, cancel: threading.Event | None) -> Checkpoint:
+        with programs.cancellable(partial(self._is_cancelled, cancel)):
+            return self._tree.fill()
+
     def _prepare(
         self,
-        first: Checkpoint | None,
+        filled: Future[Checkpoint],
         start: Start | None,
         at: Checkpoint | None,
         cancel: threading.Event | None,
     ) -> Start:
         tree = self._tree
-        with programs.cancellable(partial(self._is_cancelled, cancel)):
-            first = first or tree.fill()
+        first = filled.result()
         if self._rewind:
             first = Checkpoint(self._rewind(tree.project, self.store, first.tree))
             tree.restore(first)
@@ -563,8 +568,7 @@ class Site:
     def close(self) -> None:
         """Stop the running command, and end every process. A last checkpoint can still be taken."""
         self._is_closing = True
-        if self._start:
-            self._start.exception()
+        self._background.shutdown()
         with self._lock:
             self._sandbox.close()
             if self._twin:
