@@ -10,7 +10,7 @@ from handrail.facts import Facts
 from handrail.messages import Message, Reply, Tool, ToolCall, Usage
 from handrail.runs.folder import RunFolder
 from handrail.secrets.redaction import JsonRedactor, Redactor
-from handrail.site.run_secrets import teach
+from handrail.site.private_secrets import teach
 
 Patch = dict[str, FileDiff]  # by path
 _NEAR_LINES = 20

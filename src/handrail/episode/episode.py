@@ -31,7 +31,7 @@ from handrail.runs.result import Result
 from handrail.runs.state import RunState, first_checkpoint
 from handrail.secrets.redaction import JsonRedactor, Redactor
 from handrail.site.blueprint import Blueprint, Checkpoint, Mode
-from handrail.site.run_secrets import remember
+from handrail.site.private_secrets import remember
 from handrail.site.site import Site
 from handrail.site.tree import Tree, was_left_live
 from handrail.stop_reasons import StopReason

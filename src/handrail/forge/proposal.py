@@ -31,8 +31,7 @@ from handrail.secrets.named import is_wordy, named_values
 from handrail.secrets.redaction import Redactor, is_typed_in
 from handrail.secrets.searching import as_text
 from handrail.secrets.values import Secret, is_stand_in
-from handrail.site.private_secrets import PrivateSecrets
-from handrail.site.run_secrets import remembered
+from handrail.site.private_secrets import PrivateSecrets, remembered
 from handrail.stop_reasons import StopReason
 
 _MOST_TITLE_CHARACTERS = 200

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from platformdirs.unix import Unix
 
-from handrail.repository.git import GitError, git, line, names
+from handrail.repository.git import GitError, git, if_able, line, names, rows
 
 # With these, git notices a change whatever the user's settings let it overlook.
 STRICT = ("-c", "core.trustctime=true", "-c", "core.checkStat=default")
@@ -64,17 +64,12 @@ class Checkout:
         return git(*arguments, cwd=self.folder, input=input, env={**variables, **(env or {})})
 
     def is_ancestor(self, commit: str, of: str = "HEAD") -> bool:
-        with contextlib.suppress(GitError):
-            self.git("merge-base", "--is-ancestor", commit, of)
-            return True
-        return False
+        return if_able(self.git, "merge-base", "--is-ancestor", commit, of) is not None
 
     def refs_with(self, commit: str, among: str = "refs") -> list[str]:
-        """The branches and other refs whose history holds a commit."""
-        with contextlib.suppress(GitError):  # the commit has been pruned
-            found = self.git("for-each-ref", "--format=%(refname)", f"--contains={commit}", among)
-            return os.fsdecode(found).split()
-        return []
+        """The branches and other refs whose history holds a commit, unless it has been pruned."""
+        asked = ("for-each-ref", "--format=%(refname)", f"--contains={commit}", among)
+        return os.fsdecode(if_able(self.git, *asked) or b"").split()
 
     def diff(self, *arguments: str) -> bytes:
         """On a copy of the index, since `git diff` refreshes it whatever it is told."""
@@ -85,14 +80,13 @@ class Checkout:
             return git("-c", "core.splitIndex=false", "diff", *arguments, cwd=self.folder, env=env)
 
     def resolve(self, revision: str) -> str | None:
-        with contextlib.suppress(GitError):  # there may be no commit yet
-            return line(self.git("rev-parse", "--quiet", "--verify", revision))
-        return None
+        found = if_able(self.git, "rev-parse", "--quiet", "--verify", revision)
+        return line(found) if found else None
 
     def submodules(self) -> dict[str, str]:
         """The commit that the index gives each submodule, by its path."""
-        rows = (row.split("\t", 1) for row in names(self.git("ls-files", "-z", "--stage")))
-        return {path: facts.split()[1] for facts, path in rows if facts.startswith("160000")}
+        listed = rows(self.git("ls-files", "-z", "--stage"))
+        return {path: id for path, (mode, id, _) in listed if mode == "160000"}
 
     def object_folders(self) -> list[Path]:
         """Its own object folder, and those that it borrows from, as a `clone --shared` does."""

@@ -1,16 +1,34 @@
 """Takes checkpoints of a folder with a git index of our own. The folder's .git is never used."""
 
-import contextlib
+import hashlib
 import os
 import re
+import stat
+import struct
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
-from handrail.repository.folder import DRAFT_PREFIX, REGULAR, File, Folder, folded
-from handrail.repository.git import GitError, as_input, git, line, names, private_env
-from handrail.repository.known_files import write_index
+from handrail.repository.checkouts import STRICT, Checkout
+from handrail.repository.folder import DRAFT_PREFIX, REGULAR, File, Folder, folded, signature
+from handrail.repository.git import (
+    GitError,
+    as_input,
+    as_lines,
+    git,
+    if_able,
+    line,
+    names,
+    private_env,
+)
 from handrail.repository.listing import MOST_TRACKED_BYTES
-from handrail.repository.store import NO_OBJECT, Store
+from handrail.repository.store import UPDATE_INDEX, Entry, Store, index_info
+from handrail.threads import in_thread
+
+# Files with these attributes may be stored as other bytes of the same length. Converted line ends
+# need no such rule, since they change the length.
+_UNCONVERTED = ":(attr:!filter !working-tree-encoding)"
+_INDEX_ENTRY = struct.Struct(">10I20sH")  # see gitformat-index(5)
+_LOW_BITS = 0xFFFFFFFF
 
 
 class Checkpoints:
@@ -68,7 +86,7 @@ class Checkpoints:
         while nested := [name for name in new if name.endswith("/")]:
             # Git looks inside another repository only once the index has a path there.
             empty = self.store.add(File(REGULAR, b""))
-            self._update_index(f"{REGULAR} {empty.id}\t{name}{DRAFT_PREFIX}" for name in nested)
+            self._update_index({name + DRAFT_PREFIX: empty for name in nested})
             changed, new = self._look()
         self.left_out = set()
         return self._finish([*also, *changed], new)
@@ -85,7 +103,7 @@ class Checkpoints:
 
     def forget(self, paths: Iterable[str]) -> str:
         """Leave these files out of the next checkpoint, though they stay in the folder."""
-        self._update_index(f"0 {NO_OBJECT}\t{name}" for name in paths)
+        self._update_index(dict.fromkeys(paths))
         self.latest = line(self._git("write-tree"))
         return self.latest
 
@@ -106,12 +124,9 @@ class Checkpoints:
         """The paths among these that an ignore rule matches."""
         env = self._env | {"GIT_LITERAL_PATHSPECS": "0"}  # check-ignore refuses literal pathspecs
         request = as_input(f"./{name}" for name in paths)
-        with contextlib.suppress(GitError):  # check-ignore fails when nothing matches
-            found = git(
-                "check-ignore", "-z", "--stdin", cwd=self.folder.path, input=request, env=env
-            )
-            return [name.removeprefix("./") for name in names(found)]
-        return []
+        asked = ("check-ignore", "-z", "--stdin")
+        found = if_able(git, *asked, cwd=self.folder.path, input=request, env=env)
+        return [name.removeprefix("./") for name in names(found or b"")]
 
     def _look(self, *among: str) -> tuple[list[str], list[str]]:
         """The known files that may have changed, and the new ones."""
@@ -151,8 +166,7 @@ class Checkpoints:
         return name != name.swapcase() and os.path.lexists(self.folder.path / name.swapcase())
 
     def _record(self, paths: Iterable[str]) -> bool:
-        removed = []
-        added = []
+        entries: dict[str, Entry | None] = {}
         for name in dict.fromkeys(paths):
             try:
                 file = self.folder.read(name, MOST_TRACKED_BYTES)
@@ -160,15 +174,69 @@ class Checkpoints:
                 self.left_out.add(name)
                 continue
             self.left_out.discard(name)
-            if file:
-                self._deleted.discard(name)
-                added.append(f"{file.mode} {self.store.add(file).id}\t{name}")
-            else:
-                self._deleted.add(name)
-                removed.append(f"0 {NO_OBJECT}\t{name}")
-        if removed or added:
-            self._update_index(removed + added)
-        return bool(removed or added)
+            entries[name] = self.store.add(file) if file else None
+        self._deleted -= entries.keys()
+        self._deleted.update(name for name, entry in entries.items() if not entry)
+        if entries:
+            self._update_index(entries)
+        return bool(entries)
 
-    def _update_index(self, rows: Iterable[str]) -> None:
-        self._git("update-index", "--replace", "-z", "--index-info", input=as_input(rows))
+    def _update_index(self, entries: Mapping[str, Entry | None]) -> None:
+        self._git(*UPDATE_INDEX, input=index_info(entries))
+
+
+class KnownFiles:
+    """The hashes that a checkout's index vouches for.
+
+    Create it before the files are copied, and call `hashes` afterwards.
+    """
+
+    def __init__(self, checkout: Checkout, git: Callable[..., bytes]) -> None:
+        """`git` runs in a repository that has the checkout's objects, and downloads none."""
+        self._checkout = checkout
+        self._git = git
+        self._index_signature = self._read_index_signature()
+        self._blobs = in_thread(self._list_blobs)
+
+    def _read_index_signature(self) -> tuple[int, ...]:
+        return signature(Folder(self._checkout.git_dir).stat("index"))
+
+    def _list_blobs(self) -> dict[str, tuple[str, int]]:
+        """The hash and the size of each file."""
+        rows = names(self._checkout.git("ls-files", "-z", "--stage", "-v", "--", _UNCONVERTED))
+        # "H 100644 ID 0\tPATH". Another letter marks a file that git does not look at.
+        ids = {row[52:]: row[9:49] for row in rows if row.startswith("H 100")}
+        asked = ("cat-file", "--buffer", "--batch-check=%(objectsize)")
+        sizes = self._git(*asked, input=as_lines(ids.values())).splitlines()
+        pairs = zip(ids, sizes, strict=True)
+        return {name: (ids[name], int(size)) for name, size in pairs if size.isdigit()}
+
+    def hashes(self) -> dict[str, tuple[str, int]]:
+        """The hash and the size of each file that still matches the index after the copying."""
+        asked = ("diff-files", "-z", "--name-only", "--ignore-submodules", "--", _UNCONVERTED)
+        try:
+            changed = set(names(self._checkout.git(*STRICT, *asked)))
+            blobs = self._blobs.result()
+        except GitError:  # then every file is hashed
+            return {}
+        if self._read_index_signature() != self._index_signature:
+            return {}
+        return {name: blob for name, blob in blobs.items() if name not in changed}
+
+
+def write_index(file: Path, hashes: Mapping[str, str], files: Mapping[str, os.stat_result]) -> None:
+    """Write an index ourselves.
+
+    No git command records a file's times and size beside its hash without reading the file.
+    """
+    parts = [struct.pack(">4sII", b"DIRC", 2, len(hashes))]
+    for path, name in sorted((os.fsencode(name), name) for name in hashes):
+        status = files[name]
+        mode = 0o100755 if status.st_mode & stat.S_IXUSR else 0o100644
+        times = (*divmod(status.st_ctime_ns, 10**9), *divmod(status.st_mtime_ns, 10**9))
+        facts = (status.st_dev, status.st_ino, mode, status.st_uid, status.st_gid, status.st_size)
+        numbers = [number & _LOW_BITS for number in times + facts]
+        entry = _INDEX_ENTRY.pack(*numbers, bytes.fromhex(hashes[name]), min(len(path), 0xFFF))
+        parts.append(entry + path + bytes(8 - (len(entry) + len(path)) % 8))
+    data = b"".join(parts)
+    file.write_bytes(data + hashlib.sha1(data, usedforsecurity=False).digest())

@@ -7,10 +7,10 @@ from pathlib import Path
 from handrail.errors import InputError
 from handrail.repository.checkouts import Checkout
 from handrail.repository.folder import LINK, File
-from handrail.repository.git import GitError, as_input, git, line, names
+from handrail.repository.git import GitError, as_input, git, if_able, line, names, rows
 from handrail.repository.locating import tracking_repository
 from handrail.repository.merging import MergeConflict, merge
-from handrail.repository.store import NO_OBJECT, Entry, Store, Update
+from handrail.repository.store import NO_OBJECT, UPDATE_INDEX, Entry, Store, Update, index_info
 
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 
@@ -117,7 +117,7 @@ class Committer:
         entry = Entry(file.mode, line(id))
         return self.store.read([entry])[entry]
 
-    def index_rows(self) -> list[str]:
+    def index_rows(self) -> dict[str, Entry | None]:
         """What brings the user's index along with the commit, and keeps what they have staged."""
         if any(os.path.lexists(self.checkout.git_dir / name) for name in _UNFINISHED):
             raise InputError(
@@ -126,10 +126,9 @@ class Committer:
         if (lock := self.checkout.git_dir / "index.lock").exists():
             raise InputError(f"nothing was changed, since another git holds {lock}")
         updates = self.store.updates(self.store.changes(self._first, self.tree))
-        rows = []
-        listed = self._git("ls-files", "-z", "--stage", "--", *updates)
-        pairs = (row.split("\t", 1) for row in names(listed))
-        staged = {path: Entry(*facts.split()[:2]) for facts, path in pairs}
+        entries = {}
+        listed = rows(self._git("ls-files", "-z", "--stage", "--", *updates))
+        staged = {path: Entry(mode, id) for path, (mode, id, _) in listed}
         files = self.store.read(staged.values())
         for path, update in updates.items():
             try:
@@ -139,19 +138,15 @@ class Committer:
                     f"nothing was changed, since the patch conflicts with what you have staged in "
                     f"{path}; commit or unstage that first"
                 ) from None
-            mode, id = self.store.add(merged) if merged else ("0", NO_OBJECT)
-            self._send([id] if merged else [])
-            rows.append(f"{mode} {id}\t{path}")
-        return rows
+            entry = entries[path] = self.store.add(merged) if merged else None
+            self._send([entry.id] if entry else [])
+        return entries
 
     def _send(self, revisions: list[str]) -> None:
         options = ("--objects", "--missing=allow-any")  # a partial clone lacks some files
         listed = self.store.git("rev-list", *options, *revisions, f"^{self._first}")
-        self._git(
-            "unpack-objects",
-            "-q",
-            input=self.store.git("pack-objects", "--stdout", "-q", input=listed),
-        )
+        pack = self.store.git("pack-objects", "--stdout", "-q", input=listed)
+        self._git("unpack-objects", "-q", input=pack)
 
     def write(self, message: str) -> str:
         """The new commit, which no branch has yet."""
@@ -166,20 +161,17 @@ class Committer:
         except GitError as error:
             raise InputError(f"nothing was changed, since {error}") from None
 
-    def advance(self, commit: str, index_rows: list[str], reason: str) -> None:
+    def advance(self, commit: str, index_rows: Mapping[str, Entry | None], reason: str) -> None:
         # The index goes first: after a kill between the two, the patch is merely staged.
-        self._git("update-index", "--replace", "-z", "--index-info", input=as_input(index_rows))
+        self._git(*UPDATE_INDEX, input=index_info(index_rows))
         self._git("update-ref", "-m", reason, "HEAD", commit, self.head)
 
     def new_branch(self, name: str) -> str:
         """The full name, if a branch can be made with it."""
         ref = f"refs/heads/{name}"
-        try:
-            self._git("check-ref-format", ref)
-        except GitError:
-            name = ""
-        if not name or name.startswith("-") or name == "HEAD":
-            raise InputError(f"{ref.removeprefix('refs/heads/')!r} cannot be a branch's name")
+        is_valid = if_able(self._git, "check-ref-format", ref) is not None
+        if not is_valid or name.startswith("-") or name == "HEAD":
+            raise InputError(f"{name!r} cannot be a branch's name")
         if self.checkout.resolve(ref):
             raise InputError(
                 f"the branch {name} exists already; choose another name, or switch to it and "

@@ -6,12 +6,13 @@ opened relative to the one before it.
 
 import contextlib
 import errno
+import fcntl
 import hashlib
 import os
 import secrets
 import stat
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -164,6 +165,33 @@ class Folder:
                     waiting += (f"{entry}/{inner}" for inner in _list(folder, last))
                 elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
                     yield entry, status
+
+
+@contextlib.contextmanager
+def locked(folder: Path, wait: bool = True) -> Iterator[bool]:
+    """Lock a folder against other processes. Yields False if that fails, as it does on NFS."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        has_lock = False
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            has_lock = True
+        yield has_lock
+    finally:
+        os.close(descriptor)
+
+
+def parents(name: str) -> list[str]:
+    """The folders above a file, from the outermost."""
+    parts = name.split("/")
+    return ["/".join(parts[:end]) for end in range(1, len(parts))]
+
+
+def is_below(name: str, entries: Container[str]) -> bool:
+    """Whether a path is one of the entries, or lies in one."""
+    while name and name not in entries:
+        name = name.rpartition("/")[0]
+    return bool(name)
 
 
 def folded(name: str) -> str:

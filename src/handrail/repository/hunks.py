@@ -3,11 +3,9 @@
 import functools
 import io
 import re
-import tempfile
-from pathlib import Path
 from typing import NamedTuple
 
-from handrail.repository.git import GitError, git, private_env
+from handrail.repository.git import GitError, loose_files
 
 _HEADER = re.compile(rb"(?m)^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 
@@ -26,20 +24,16 @@ def split_lines(data: bytes) -> list[bytes]:
 
 @functools.lru_cache(maxsize=16)
 def hunks(old: bytes, new: bytes) -> tuple[Hunk, ...]:
-    if old == new:
-        return ()
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        (folder / "old").write_bytes(old)
-        (folder / "new").write_bytes(new)
-        options = ("--no-index", "--text", "-U0", "--no-indent-heuristic", "--output=diff")
+    diff = b""
+    if old != new:
         try:
-            git("diff", *options, "old", "new", cwd=folder, env=private_env(folder))
+            with loose_files(old=old, new=new) as git:
+                git("diff", "--no-index", "--text", "-U0", "--no-indent-heuristic", "old", "new")
         except GitError as error:
             if error.status != 1:  # that status only says that they differ
                 raise
-        headers = _HEADER.findall((folder / "diff").read_bytes())
-    return tuple(Hunk(_lines(*header[:2]), _lines(*header[2:])) for header in headers)
+            diff = error.output
+    return tuple(Hunk(_lines(*header[:2]), _lines(*header[2:])) for header in _HEADER.findall(diff))
 
 
 def _lines(first: bytes, count: bytes) -> range:

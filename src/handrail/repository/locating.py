@@ -28,15 +28,9 @@ def surrounding_checkout(folder: Path) -> Checkout | None:
 def tracking_repository(folder: Path) -> Path | None:
     """The top of a repository above this folder that tracks some file of it, if there is one."""
     top = repository_top(folder)
-    if (
-        top
-        and top != folder
-        and folder.is_dir()
-        and Checkout.at(top)
-        and git("ls-files", cwd=folder)
-    ):
-        return top
-    return None
+    if not top or top == folder or not (folder.is_dir() and Checkout.at(top)):
+        return None
+    return top if git("ls-files", cwd=folder) else None
 
 
 def surrounding_repository() -> Path:

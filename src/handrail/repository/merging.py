@@ -1,10 +1,7 @@
 """Merges a change into a file that may have changed since, three ways."""
 
-import tempfile
-from pathlib import Path
-
 from handrail.repository.folder import LINK, File
-from handrail.repository.git import GitError, git, private_env
+from handrail.repository.git import GitError, loose_files
 from handrail.repository.store import Update
 
 
@@ -40,13 +37,9 @@ def _merge_contents(current: bytes, before: bytes, after: bytes) -> bytes:
         return current
     if b"\0" in current[:8000] + before[:8000] + after[:8000]:  # git's rule
         raise MergeConflict("is binary, and has changed")
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        versions = {"current": current, "before": before, "after": after}
-        for name, data in versions.items():
-            (folder / name).write_bytes(data)
+    with loose_files(current=current, before=before, after=after) as git:
         try:
-            return git("merge-file", "-p", *versions, cwd=folder, env=private_env(folder))
+            return git("merge-file", "-p", "current", "before", "after")
         except GitError as error:
             if 0 < error.status < 128:  # the number of conflicts
                 raise MergeConflict("has changed in or next to the same lines") from None

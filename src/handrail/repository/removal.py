@@ -3,9 +3,12 @@
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from handrail.repository.folder import locked
 
 
 def remove_tree(folder: Path) -> None:
@@ -21,12 +24,21 @@ def remove_tree(folder: Path) -> None:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A temporary folder for a site, by its real path."""
-    folder = Path(tempfile.mkdtemp(prefix="handrail-")).resolve()
-    try:
-        yield folder
-    finally:
-        remove_tree(folder)
+    """A temporary folder, by its real path. Those that killed processes left are removed first."""
+    # A lock on a folder may not reach another machine that shares it.
+    prefix = f"handrail-{zlib.crc32(os.fsencode(os.uname().nodename)):08x}-"
+    for other in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+        with suppress(OSError), locked(other, wait=False) as has_lock:
+            if has_lock and not other.is_symlink() and other.stat().st_uid == os.geteuid():
+                remove_tree(other)
+    new = Path(tempfile.mkdtemp(prefix="new-")).resolve()
+    with locked(new):
+        # It takes its name only now, so that nobody finds it unlocked.
+        folder = new.rename(new.with_name(prefix + new.name.removeprefix("new-")))
+        try:
+            yield folder
+        finally:
+            remove_tree(folder)
 
 
 def empty_out(folder: Path) -> None:

@@ -6,20 +6,21 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from handrail.repository.folder import File
 from handrail.repository.git import (
-    GitError,
     as_input,
     as_lines,
     git,
+    if_able,
     line,
     names,
     private_env,
     read_objects,
+    rows,
 )
 from handrail.storage import replacing
 
@@ -28,6 +29,7 @@ NO_OBJECT = "0" * 40
 # Bytes pass unchanged, and no filter or diff driver that a .gitattributes names is run.
 _PLAIN_BYTES = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
 SUBMODULE = "160000"
+UPDATE_INDEX = ("update-index", "--replace", "-z", "--index-info")
 
 
 class Entry(NamedTuple):
@@ -78,13 +80,7 @@ class Store:
         shutil.copytree(self.folder, folder, ignore=shutil.ignore_patterns(self.pinned.name))
 
     def has(self, tree: str) -> bool:
-        if not self.objects.is_dir():
-            return False
-        try:
-            self.git("cat-file", "-e", tree)
-        except GitError:
-            return False
-        return True
+        return self.objects.is_dir() and if_able(self.git, "cat-file", "-e", tree) is not None
 
     def diff(self, before: str, after: str) -> bytes:
         return self.git("diff-tree", "-r", "--patch", "--binary", before, after)
@@ -101,10 +97,7 @@ class Store:
 
     def entries(self, tree: str, paths: Iterable[str] = ()) -> dict[str, Entry]:
         """The files of a tree: those at or below `paths`, if any are given."""
-        wanted = list(paths)
-        narrowing = wanted if len(wanted) <= 1000 else []  # a command line is limited
-        rows = (row.split("\t", 1) for row in names(self.git("ls-tree", "-rz", tree, *narrowing)))
-        return {path: Entry(*facts.split()[::2]) for facts, path in rows}
+        return tree_entries(self.git, tree, paths)
 
     def read(self, entries: Iterable[Entry | None]) -> dict[Entry, File]:
         """The contents of these entries. One whose object is missing is left out."""
@@ -130,15 +123,12 @@ class Store:
         return Entry(file.mode, id)
 
     def add_flat_tree(self, entries: Mapping[str, Entry]) -> str:
-        rows = (f"{mode} blob {id}\t{name}" for name, (mode, id) in entries.items())
-        return line(self.git("mktree", "-z", input=as_input(rows)))
+        listed = (f"{mode} blob {id}\t{name}" for name, (mode, id) in entries.items())
+        return line(self.git("mktree", "-z", input=as_input(listed)))
 
     def edit(self, tree: str, files: Mapping[str, Entry | None]) -> str:
         """The tree with these files put in, or taken out."""
-        rows = [f"0 {NO_OBJECT}\t{name}" for name, entry in files.items() if not entry]
-        rows += (f"{entry.mode} {entry.id}\t{name}" for name, entry in files.items() if entry)
-        command = ("update-index", "--replace", "-z", "--index-info")
-        return self._changed_by(tree, command, as_input(rows)) if rows else tree
+        return self._changed_by(tree, UPDATE_INDEX, index_info(files)) if files else tree
 
     def patched(self, tree: str, patch: bytes, *options: str) -> str:
         return self._changed_by(tree, ("apply", "--cached", "--whitespace=nowarn", *options), patch)
@@ -202,6 +192,26 @@ class Store:
         listed += as_lines(needed - {NO_OBJECT})
         self.git("pack-objects", "-q", "objects/pack/pack", input=listed)
         self.git("prune-packed")
+
+
+def index_info(files: Mapping[str, Entry | None]) -> bytes:
+    """The input with which UPDATE_INDEX puts in these files, or takes them out."""
+    removed = (f"0 {NO_OBJECT}\t{name}" for name, entry in files.items() if not entry)
+    added = (f"{entry.mode} {entry.id}\t{name}" for name, entry in files.items() if entry)
+    return as_input([*removed, *added])
+
+
+def tree_entries(
+    git: Callable[..., bytes], tree: str, paths: Iterable[str] = ()
+) -> dict[str, Entry]:
+    listed = rows(git("ls-tree", "-rz", tree, "--", *narrowing(paths)))
+    return {path: Entry(mode, id) for path, (mode, _, id) in listed}
+
+
+def narrowing(paths: Iterable[str]) -> list[str]:
+    """These paths for git to list, or else all paths, since a command line is limited."""
+    wanted = list(paths)
+    return wanted if len(wanted) <= 1000 else []
 
 
 def _entry(mode: str, id: str) -> Entry | None:

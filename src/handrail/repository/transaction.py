@@ -6,12 +6,11 @@ After a kill, `recover` finishes or undoes the work, from a journal in the user'
 """
 
 import contextlib
-import fcntl
 import os
 import secrets
 import stat
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from handrail.errors import HandrailError, InputError, SandboxError
@@ -24,6 +23,8 @@ from handrail.repository.folder import (
     Folder,
     folded,
     inherit_owner,
+    locked,
+    parents,
 )
 from handrail.repository.journal import Journal, Planned, Receipt
 from handrail.repository.merging import MergeConflict, merge
@@ -53,12 +54,12 @@ class _Respelled(Folder):
         super().__init__(path)
         spellings = defaultdict(set)
         for name in names:
-            for each in (*_parents(name), name):
+            for each in (*parents(name), name):
                 spellings[folded(each)].add(each)
         self._twins = {each for group in spellings.values() if len(group) > 1 for each in group}
 
     def has_twin(self, name: str) -> bool:
-        return not self._twins.isdisjoint((*_parents(name), name))
+        return not self._twins.isdisjoint((*parents(name), name))
 
     def is_alias(self, name: str) -> bool:
         """Whether the name leads to something that is spelled another way."""
@@ -113,7 +114,7 @@ def change_folder(
     `approve` sees the changes just before they are made, and may raise to stop them.
     Raises Conflicts, or SandboxError if it cannot write, and has then changed nothing.
     """
-    with _locked(path):
+    with locked(path):
         _recover(path)
         for _ in range(_TRIES):
             if not (changes := pending_changes(path, updates)):
@@ -136,7 +137,7 @@ def recover(folders: Iterable[Path]) -> list[str]:
     reports = []
     for path in folders:
         try:
-            with _locked(path):
+            with locked(path):
                 reports += _recover(path)
         except FileNotFoundError:  # the folder may be on a disk that is not mounted
             continue
@@ -145,29 +146,12 @@ def recover(folders: Iterable[Path]) -> list[str]:
     return reports
 
 
-@contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        with contextlib.suppress(OSError):  # NFS cannot lock a folder
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def _obstacle(folder: Folder, name: str, removed: set[str]) -> str | None:
     """The file that blocks creating `name`: one where a parent folder must go, or one below it."""
-    for parent in _parents(name):
+    for parent in parents(name):
         if (status := folder.stat(parent)) and not stat.S_ISDIR(status.st_mode):
             return None if parent in removed else parent
     return next((inner for inner, _ in folder.walk(name) if inner not in removed), None)
-
-
-def _parents(name: str) -> list[str]:
-    """The folders above a file, from the outermost."""
-    parts = name.split("/")
-    return ["/".join(parts[:end]) for end in range(1, len(parts))]
 
 
 def _plan(
@@ -182,7 +166,7 @@ def _plan(
     plan = []
     for number, name in enumerate(sorted(changes, key=lambda name: bool(changes[name].after))):
         beside = ""  # the nearest folder that exists both before and after
-        for parent in _parents(name):
+        for parent in parents(name):
             status = folder.stat(parent)
             is_folder = status and stat.S_ISDIR(status.st_mode)
             if parent in changes or folder.has_twin(parent) or not is_folder:

@@ -15,9 +15,9 @@ from typing import NamedTuple
 from handrail.repository.checkouts import Checkout
 from handrail.repository.folder import LINK, File
 from handrail.repository.git import GitError
+from handrail.repository.history import Tracked, Versions
 from handrail.repository.merging import MergeConflict, merge
 from handrail.repository.store import EMPTY_TREE, Store, Update
-from handrail.repository.versions import Tracked, Versions
 from handrail.repository.wiping import Fate, Work, is_replaced
 from handrail.repository.writes import writes_by
 
@@ -58,12 +58,10 @@ class UncommittedWork:
 
     def __init__(self, folder: Path, run: Path) -> None:
         self._versions = Versions(folder)
+        self._unread = writes_by(run, folder)  # the records are read only if a change is judged
         # Each file that the run wrote: what git had then, and the change from the user's version.
         self._ours: dict[str, tuple[str, Update]] = {}
         self._edits: dict[str, deque[Update]] = defaultdict(partial(deque, maxlen=_MOST_EDITS))
-        for write in writes_by(run, folder):
-            changes = {name: Update(*update[::-1]) for name, update in write.reversed().items()}
-            self._note_write(changes, write.tracked)
 
     def note_their_edits(self, updates: Mapping[str, Update]) -> None:
         """The model may have committed the files as they were before, and could go back there."""
@@ -86,6 +84,8 @@ class UncommittedWork:
 
     def judge(self, changes: Mapping[str, Update], trail: Trail) -> Finding:
         """Each change starts from the file as the user has it."""
+        for write in self._unread:
+            self._note_write(write.changes(), write.tracked)
         finding = Finding({}, [], {}, {})
         for name, tracked in self._versions.tracked(changes).items():
             current = changes[name].before
@@ -206,11 +206,8 @@ def wiped_by_run(
     changes = store.updates([c for c in store.changes(start, trees[-1]) if c.path in patched])
     if not (changes and folder.is_dir()):
         return []
-    return (
-        UncommittedWork(folder, run=store.folder.parent)
-        .judge(changes, Trail(store, trees[:-1]))
-        .wiped
-    )
+    work = UncommittedWork(folder, run=store.folder.parent)
+    return work.judge(changes, Trail(store, trees[:-1])).wiped
 
 
 def committed_trees(checkouts: Mapping[str, Checkout], prefix: str) -> dict[str, str]:

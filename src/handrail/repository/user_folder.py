@@ -74,7 +74,7 @@ def undo_files(write: Write) -> list[str]:
     Raises whatever `transaction.change_folder` raises.
     """
     folder = Folder(Path(write.folder))
-    updates = write.reversed()
+    updates = {name: Update(after, before) for name, (before, after) in write.changes().items()}
     # Where the write kept a file's mode, a later chmod of the user's stands.
     permissions = {
         name: write.permissions.get(name)

@@ -7,7 +7,6 @@ import contextlib
 import hashlib
 import json
 import os
-import posixpath
 import stat
 import time
 from collections.abc import Iterator, Mapping
@@ -15,7 +14,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from handrail.errors import InputError
-from handrail.repository.folder import File, Folder
+from handrail.repository.folder import File, Folder, parents
 from handrail.repository.journal import Receipt
 from handrail.repository.store import Entry, Store, Update
 from handrail.storage import make_private_folder, replacing, writes_folder
@@ -55,7 +54,7 @@ class Write:
 
         files = {name: [keep(file) for file in update] for name, update in changes.items()}
         permissions = {}
-        for name in {each for changed in changes for each in _with_parents(changed)}:
+        for name in {*changes, *(parent for each in changes for parent in parents(each))}:
             status = Folder(Path(self.folder)).stat(name)
             if status and not stat.S_ISLNK(status.st_mode):
                 permissions[name] = status.st_mode
@@ -79,8 +78,7 @@ class Write:
     def undoing(self) -> Receipt:
         return Receipt(self._file, self._file.with_suffix(".undone"))
 
-    def reversed(self) -> dict[str, Update]:
-        """The updates that take it back."""
+    def changes(self) -> dict[str, Update]:
         store = Store.create(self._home / "store")
         entries = {name: [e and Entry(*e) for e in pair] for name, pair in self.files.items()}
         wanted = {entry for pair in entries.values() for entry in pair if entry}
@@ -88,7 +86,7 @@ class Write:
         if len(files) < len(wanted):
             raise InputError(f"nothing was changed, since {store.folder} has lost some files")
         return {
-            name: Update(files[after] if after else None, files[before] if before else None)
+            name: Update(files[before] if before else None, files[after] if after else None)
             for name, (before, after) in entries.items()
         }
 
@@ -106,9 +104,9 @@ def latest_write(folder: Path | None, run: Path | None) -> Write | None:
     return max(found, key=lambda write: write.time, default=None)
 
 
-def writes_by(run: Path, folder: Path) -> list[Write]:
+def writes_by(run: Path, folder: Path) -> Iterator[Write]:
     """A run's writes to a folder that have not been undone, the earliest first."""
-    return [write for write in _standing(_home_of(str(folder))) if write.run == str(run)][::-1]
+    yield from reversed([each for each in _standing(_home_of(str(folder))) if each.run == str(run)])
 
 
 def _home_of(folder: str) -> Path:
@@ -123,9 +121,3 @@ def _standing(home: Path) -> Iterator[Write]:
                 yield Write(**json.loads(file.read_bytes()))
             except (ValueError, TypeError):
                 raise InputError(f"{file} is damaged; move it away, and try again") from None
-
-
-def _with_parents(name: str) -> Iterator[str]:
-    while name:
-        yield name
-        name = posixpath.dirname(name)

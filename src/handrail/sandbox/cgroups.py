@@ -133,21 +133,20 @@ class Enforcements:
                     if os.access(folder / name, os.R_OK):
                         self._files[controller] = folder / name
 
-    def new(self) -> set[str]:
-        """The controllers that have enforced their limit since the last call."""
-        return set(filter(self._is_new, self._files))
+    def new(self, counters: bytes | None = None) -> set[str]:
+        """The controllers that have enforced their limit since the last call.
 
-    def forget(self, controller: str) -> None:
-        self._is_new(controller)
+        `counters` is what the supervisor's `cgroup_counters` printed, where the host cannot look.
+        """
+        if counters is not None:
+            return {each for each in _COUNT if self._has_risen(each, each, counters)}
+        return set(filter(self.is_new, self._files))
 
-    def new_in(self, counters: bytes) -> set[str]:
-        """The same, from what the supervisor's `cgroup_counters` printed."""
-        return {each for each in _COUNT if self._has_risen(each, each, counters)}
-
-    def _is_new(self, controller: str) -> bool:
+    def is_new(self, controller: str) -> bool:
         with contextlib.suppress(KeyError, OSError):
             file = self._files[controller]
-            return self._has_risen(controller, str(file), file.read_bytes())
+            with open(file, "rb", buffering=0) as stream:
+                return self._has_risen(controller, str(file), stream.read(4096))
         return False
 
     def _has_risen(self, controller: str, source: str, text: bytes) -> bool:

@@ -5,23 +5,92 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from handrail.sandbox.gauges import Gauge, InodeGauge, MemoryFolder, disk_gauges
 from handrail.sandbox.launcher import Launcher
 from handrail.sandbox.limits import size
-from handrail.sandbox.written_files import Census, File, files_being_written
+from handrail.sandbox.written_files import BLOCK, Census, File, files_being_written
 
 _ABSOLUTE_PATH = re.compile(r"""(?<![\w./])/[^\s"'`;&|<>()\0]+""")
 _CLOCK_SLACK = 0.02  # files are stamped by a coarser clock
+_KEPT_FREE = 1 << 30
+_LEAST_STEP = 64 << 10
 
 
-@dataclass(frozen=True)
-class Excess:
-    cause: str
-    census: Census
+class Gauge:
+    """The free bytes of one file system. Reading it takes microseconds.
+
+    It cannot say who took the room, so it only says when the sandbox's files are worth counting.
+    """
+
+    kept_free = _KEPT_FREE
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.free = self._read()
+        self.first = self.free
+        self.floor = 0
+        self.begin_period()
+
+    def _read(self) -> int:
+        status = os.statvfs(self.path)
+        return status.f_bavail * status.f_frsize
+
+    def update(self) -> int:
+        """Returns how much room has gone since the last reading."""
+        before = self.free
+        with contextlib.suppress(OSError):
+            self.free = self._read()
+        return max(0, before - self.free)
+
+    def begin_period(self) -> None:
+        self.at_start = self.free
+        self.share = 0.5  # of the room lost in this period, from which the sandbox is to blame
+        # A disk that is nearly full still lends half of what it has.
+        self.floor = max(self.floor, min(self.kept_free, self.free // 2))
+
+    def lower_floor(self) -> None:
+        """Leave room for the commands that tidy up."""
+        self.floor = min(self.floor, self.free - max(abs(self.free) // 4, _LEAST_STEP))
+
+
+class InodeGauge(Gauge):
+    """The files that can still be made, each as one block."""
+
+    def _read(self) -> int:
+        return os.statvfs(self.path).f_favail * BLOCK
+
+
+class MemoryFolder(Gauge):
+    """A folder whose files are kept in memory. It counts as no larger than `size`."""
+
+    def __init__(self, path: Path, name: str, size: int, is_private: bool) -> None:
+        status = os.statvfs(path)
+        # A private one began empty, however late it is first read.
+        room = (status.f_blocks if is_private else status.f_bavail) * status.f_frsize
+        self.name = name
+        self.is_private = is_private
+        self.size = min(size, room)
+        self.kept_free = self.size // 8
+        self._excess = room - self.size
+        super().__init__(path)
+        self.first = self.size
+        self.at_start = self.size
+        self.floor = self.kept_free
+
+    def _read(self) -> int:
+        return super()._read() - self._excess
+
+
+def disk_gauges(folders: Iterable[Path]) -> list[Gauge]:
+    """For each file system that holds one of these folders."""
+    by_device: dict[int, list[Gauge]] = {}
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            by_device.setdefault(folder.stat().st_dev, [Gauge(folder), InodeGauge(folder)])
+    # Some file systems report no number of files, and some no size.
+    return [gauge for pair in by_device.values() for gauge in pair if gauge.first]
 
 
 class DiskLimit:
@@ -48,19 +117,18 @@ class DiskLimit:
         self._emptied: set[tuple[int, int]] = set()
         self._action = ""  # the text of the one that began the period
 
-    def find_memory_folders(self, root: Path) -> None:
-        """`root` is the sandbox's own, as the host reaches it."""
+    def find_memory_folders(self, root: Path | None) -> None:
+        """`root` is the sandbox's own, as the host reaches it, once that is known."""
         self._memory_folders = []
-        for name in self._launcher.memory_folders:
+        if not root:
+            return
+        launcher = self._launcher
+        for name in launcher.memory_folders:
             path = root / name.lstrip("/")
             with contextlib.suppress(OSError):
-                if path.stat().st_dev not in (
-                    root.stat().st_dev,
-                    self._launcher.tree.stat().st_dev,
-                ):
+                if path.stat().st_dev not in (root.stat().st_dev, launcher.tree.stat().st_dev):
                     most = self._limits.memory_folder
-                    folder = MemoryFolder(path, name, most, self._launcher.isolated)
-                    self._memory_folders.append(folder)
+                    self._memory_folders.append(MemoryFolder(path, name, most, launcher.isolated))
 
     @property
     def _gauges(self) -> list[Gauge]:
@@ -83,8 +151,8 @@ class DiskLimit:
         for gauge in self._gauges:
             gauge.begin_period()
 
-    def judge(self, written: Mapping[int, int]) -> Excess | None:
-        """`written` has the bytes that each of the sandbox's processes has written."""
+    def judge(self, written: Mapping[int, int]) -> tuple[Census, str | None]:
+        """Count the files, and name any limit that they pass. `written` is by each process."""
         self.update()
         low = next((gauge for gauge in self._gauges if gauge.free < gauge.floor), None)
         if isinstance(low, MemoryFolder):
@@ -101,7 +169,7 @@ class DiskLimit:
             low.share /= 2  # several sandboxes may be filling it together
         if not isinstance(low, MemoryFolder):
             self._allow_more(census.total)
-        return Excess(cause, census) if cause else None
+        return census, cause
 
     def _allow_more(self, total: int) -> None:
         """A sandbox at its limit keeps some room, for the commands that tidy up."""

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import psutil
 
-from handrail.sandbox.gauges import BLOCK
 from handrail.sandbox.link import BOOTSTRAP
-from handrail.sandbox.processes import EARLIER, ORPHANS, SHELL, UNLABELLED
+from handrail.sandbox.processes import EARLIER, ORPHANS, SHELL, UNLABELLED, Family, own_namespace
+from handrail.sandbox.written_files import BLOCK
 
 _GONE = (psutil.Error, OSError)
 _FREEZE_ROUNDS = 50
@@ -42,7 +42,7 @@ class Processes:
         self._root = root
         self._tag = tag
         self._began = began
-        self._namespace = _own_namespace(root)  # a container's
+        self._namespace = own_namespace(root, "pid")  # a container's
         self._others: set[int] = set()
         self._members: dict[int, psutil.Process] = {}
         self.usage: dict[int, Usage] = {}
@@ -54,7 +54,8 @@ class Processes:
             with contextlib.suppress(*_GONE):
                 usage = _usage(process)
                 # A dead orphan only waits for the machine's first process to reap it.
-                if usage.memory or process.ppid() in self._members or not _is_dead(process):
+                is_orphan = not usage.memory and process.ppid() not in self._members
+                if not (is_orphan and process.status() == psutil.STATUS_ZOMBIE):
                     self.usage[pid] = usage
 
     def _find(self) -> None:
@@ -63,29 +64,19 @@ class Processes:
         self._others &= pids
         self._members = {pid: each for pid, each in self._members.items() if pid in pids}
         new: dict[int, psutil.Process] = {}
-        children = defaultdict(list)
+        parents = {}
         for pid in pids - self._others - self._members.keys():
             with contextlib.suppress(*_GONE):
-                process = psutil.Process(pid)
-                children[process.ppid()].append(pid)
-                new[pid] = process
-        self._adopt([*self._members, self._root], new, children)
-        self._adopt([pid for pid in new if self._is_orphan_of_ours(new[pid])], new, children)
-        self._others.update(new)
-
-    def _adopt(
-        self, waiting: list[int], new: dict[int, psutil.Process], children: dict[int, list[int]]
-    ) -> None:
-        """Move these processes and their descendants from `new` to the members."""
-        while waiting:
-            pid = waiting.pop()
-            if pid in new:
-                self._members[pid] = new.pop(pid)
-            waiting += children.pop(pid, [])
+                new[pid] = psutil.Process(pid)
+                parents[pid] = new[pid].ppid()
+        orphans = (pid for pid in parents if self._is_orphan_of_ours(new[pid]))
+        ours = Family(parents).descendants([*self._members, self._root, *orphans])
+        self._members |= {pid: new[pid] for pid in ours if pid in new}
+        self._others |= new.keys() - self._members.keys()
 
     def _is_orphan_of_ours(self, process: psutil.Process) -> bool:
         # An engine starts the supervisor from outside, and a new shell has no label at first.
-        if self._namespace and _own_namespace(process.pid) == self._namespace:
+        if self._namespace and own_namespace(process.pid, "pid") == self._namespace:
             return True
         with contextlib.suppress(*_GONE):
             # A start time is known only to the second.
@@ -107,7 +98,7 @@ class Processes:
             with contextlib.suppress(*_GONE):
                 if tuple(process.cmdline()) == BOOTSTRAP:
                     parents[process.pid] = process.ppid()
-        return next((pid for pid, parent in parents.items() if parent not in parents), None)
+        return next(iter(Family(parents).eldest), None)
 
     def jobs(self, shell: int, shell_label: str, action: str, since: float) -> dict[str, list[int]]:
         """The processes by label. `shell` is the id that the model's shell has inside.
@@ -121,20 +112,16 @@ class Processes:
             with contextlib.suppress(*_GONE):
                 parents[pid] = process.ppid()
                 labels[pid] = self._own_label(process)
-        children = defaultdict(list)
-        for pid, parent in parents.items():
-            children[parent].append(pid)
+        family = Family(parents)
         jobs = defaultdict(list)
-        waiting = [(pid, UNLABELLED) for pid in parents if parents[pid] not in parents]
+        waiting = [(pid, UNLABELLED) for pid in family.eldest]
         while waiting:
             pid, inherited = waiting.pop()
             if labels[pid] == SHELL and not inherited and _inner_id(pid) == shell:
                 jobs[shell_label].append(pid)
-                waiting += [(child, SHELL) for child in children[pid]]
+                waiting += [(child, SHELL) for child in family.children[pid]]
             elif labels[pid] or inherited:
-                tree = [pid]
-                for each in tree:
-                    tree += children[each]
+                tree = family.descendants([pid])
                 named = (labels[each] for each in tree if labels[each] not in (SHELL, UNLABELLED))
                 label = next(named, None)
                 if labels[pid] == SHELL and not inherited:
@@ -144,7 +131,7 @@ class Processes:
                 jobs[label or action] += tree
             else:
                 jobs[UNLABELLED].append(pid)
-                waiting += [(child, UNLABELLED) for child in children[pid]]
+                waiting += [(child, UNLABELLED) for child in family.children[pid]]
         return jobs
 
     def _began_before(self, pid: int, moment: float) -> bool:
@@ -220,10 +207,6 @@ class Processes:
         return shares
 
 
-def _is_dead(process: psutil.Process) -> bool:
-    return bool(process.status() == psutil.STATUS_ZOMBIE)
-
-
 def _usage(process: psutil.Process) -> Usage:
     if not psutil.LINUX:
         return Usage(process.memory_info().rss, process.num_threads())
@@ -237,15 +220,6 @@ def _usage(process: psutil.Process) -> Usage:
             counters.write_chars, counters.write_bytes, counters.write_count * BLOCK
         )
     return usage
-
-
-def _own_namespace(pid: int) -> str | None:
-    """The namespace of a process's id, unless that is Handrail's too."""
-    with contextlib.suppress(OSError):
-        namespace = os.readlink(f"/proc/{pid}/ns/pid")
-        if namespace != os.readlink("/proc/self/ns/pid"):
-            return namespace
-    return None
 
 
 def _inner_id(pid: int) -> int:

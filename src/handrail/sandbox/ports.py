@@ -1,16 +1,21 @@
-"""Opens ports of this machine's loopback to a sandbox that has a network of its own."""
+"""Finds listening sockets, and opens ports of this machine's loopback to a sandbox."""
 
 import contextlib
-import os
+import re
 import subprocess
 import sys
 from collections.abc import Collection
 from pathlib import Path
 
 from handrail.errors import InputError
-from handrail.sandbox.processes import family
+from handrail.sandbox.processes import own_namespace
 
 _RELAY = Path(__file__).with_name("relay.py")
+# Rows of /proc/net/tcp and tcp6 in the state LISTEN, and of /proc/net/unix that accept connections.
+_TCP = re.compile(r"(?m)^ *\d+: [0-9A-F]+:([0-9A-F]{4}) \S+ 0A(?: +\S+){5} +(\d+)")
+_UNIX = re.compile(r"(?m)^[0-9a-f]+: \w+ \w+ 00010000 \w+ \w+ +(\d+) (.+)$")
+
+Address = int | str  # a TCP port, or the path of a Unix socket
 
 
 class OpenPorts:
@@ -45,13 +50,22 @@ def _refusal(cause: str) -> InputError:
 
 def descendant_in_own_network(ancestor: int) -> int | None:
     """A process below `ancestor` whose network namespace is not ours."""
-    table = ""
-    for file in Path("/proc").glob("[0-9]*/stat"):
+    import psutil  # it would slow every start
+
+    children = psutil.Process(ancestor).children(recursive=True)
+    return next((each.pid for each in children if own_namespace(each.pid, "net")), None)
+
+
+def listening(tables: str) -> dict[int, Address]:
+    """The address of each listening socket, by its inode."""
+    found: dict[int, Address] = {int(inode): int(port, 16) for port, inode in _TCP.findall(tables)}
+    return found | {int(inode): path for inode, path in _UNIX.findall(tables)}
+
+
+def ports_of_this_machine() -> set[int]:
+    """The TCP ports on which something listens here, outside any sandbox."""
+    tables = ""
+    for name in ("tcp", "tcp6"):
         with contextlib.suppress(OSError):
-            table += file.read_text(errors="replace")
-    ours = os.readlink("/proc/self/ns/net")
-    for pid in sorted(family([ancestor], table)):
-        with contextlib.suppress(OSError):
-            if os.readlink(f"/proc/{pid}/ns/net") != ours:
-                return pid
-    return None
+            tables += Path("/proc/net", name).read_text()
+    return {port for port in listening(tables).values() if isinstance(port, int)}

@@ -10,9 +10,9 @@ from handrail.config.sandbox import SandboxSettings
 from handrail.errors import Cancelled, InputError, ServiceFailed
 from handrail.sandbox.link import LinkBroken
 from handrail.sandbox.output import readable
-from handrail.sandbox.processes import tagged_processes
+from handrail.sandbox.ports import Address, listening
+from handrail.sandbox.processes import listed_processes
 from handrail.sandbox.shell import Execution, Sandbox
-from handrail.sandbox.sockets import Address, listening
 
 _POLL_SECONDS = 0.1
 _DAEMON_SECONDS = 5  # for a server to listen after the command that forked it has succeeded
@@ -176,4 +176,4 @@ class Services:
         return {inode: address for inode, address in sockets.items() if inode in inodes}
 
     def _processes(self, tag: str) -> set[int]:
-        return tagged_processes(readable(self._sandbox.request("processes", tag)[1]))
+        return listed_processes(readable(self._sandbox.request("processes", tag)[1]))

@@ -16,7 +16,7 @@ from handrail.sandbox.launcher import Launcher
 from handrail.sandbox.link import Link, LinkBroken, new_key, script
 from handrail.sandbox.output import Capture, Extent, readable
 from handrail.sandbox.ports import OpenPorts
-from handrail.sandbox.processes import action_processes
+from handrail.sandbox.processes import listed_processes
 from handrail.sandbox.watcher import Breach, Watcher
 
 _MARKER = re.compile(rb"\x1e([0-9a-f]{16}) ([^\x1e\x1f]{0,4200})\x1f")
@@ -46,8 +46,9 @@ class Execution:
     extent: Extent | None = None  # of all that was printed
 
 
-# Returns the call's exit status and what it prints.
 class Answer(NamedTuple):
+    """A call's exit status, and what it prints."""
+
     status: int
     text: str
     is_output: bool = False  # it goes to standard output even after a failure
@@ -58,10 +59,6 @@ Handler = Callable[[Call], Answer]
 
 def no_commands(call: Call) -> Answer:
     return Answer(127, f"{call.name} is not available now.\n")
-
-
-def _never_cancelled() -> bool:
-    return False
 
 
 class Sandbox:
@@ -154,9 +151,7 @@ class Sandbox:
         self._commands = commands
         if commands:
             self._add_stubs()
-            self._run(
-                '. "$__handrail_dir/functions"', _START_SECONDS, no_commands, _never_cancelled
-            )
+            self._run('. "$__handrail_dir/functions"')
 
     def _add_stubs(self) -> None:
         for name, takes_input in self._commands.items():
@@ -198,7 +193,7 @@ class Sandbox:
         timeout: float,
         limit: int,
         handler: Handler = no_commands,
-        is_cancelled: Callable[[], bool] = _never_cancelled,
+        is_cancelled: Callable[[], bool] = lambda: False,
     ) -> Execution:
         """Run an action to its end, for at most `timeout` seconds and `limit` characters."""
         self.watch()
@@ -257,9 +252,9 @@ class Sandbox:
     def _run(
         self,
         action: str,
-        timeout: float,
-        handler: Handler,
-        is_cancelled: Callable[[], bool],
+        timeout: float = _START_SECONDS,
+        handler: Handler = no_commands,
+        is_cancelled: Callable[[], bool] = lambda: False,
         key: str = "",
     ) -> tuple[int, bool, str]:
         assert self._link
@@ -301,7 +296,7 @@ class Sandbox:
 
     def _wait_for_shell(self) -> None:
         """Wait until a new shell answers, which also tells us its directory."""
-        self._run(":", _START_SECONDS, no_commands, _never_cancelled)
+        self._run(":")
 
     def _awaits_new_shell(self) -> bool:
         """A limit can kill the shell just as its action ends. The next one must not go to it."""
@@ -315,12 +310,11 @@ class Sandbox:
         return True
 
     def _kill(self, key: str, shell: int) -> None:
-        # Stop processes until no new one appears, or one could fork between the listing and the
-        # kill.
+        # Stop processes until no new one appears, or one could fork before the kill.
         frozen: set[int] = set()
         for _ in range(20):
             listing = readable(self.request("processes", key)[1])
-            if not (found := action_processes(listing, shell) - frozen):
+            if not (found := listed_processes(listing, shell) - frozen):
                 break
             self.request("kill", "-s", "STOP", *map(str, found))
             frozen |= found

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
+from handrail.sandbox.ports import ports_of_this_machine
 from handrail.sandbox.shell import Execution
-from handrail.sandbox.sockets import ports_of_this_machine
 
 # A refused connection, as worded by the C library, Node, curl, MySQL and PostgreSQL.
 _NO_SERVER = re.compile(

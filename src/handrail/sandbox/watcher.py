@@ -1,6 +1,7 @@
 """Holds a sandbox to its limits, by looking at it from a thread of the host."""
 
 import contextlib
+import functools
 import importlib
 import os
 import signal
@@ -48,7 +49,6 @@ class Watcher:
         self._thread: threading.Thread | None = None
         self._enforcements = Enforcements()
         self._breaches: list[Breach] = []
-        self._known_disk: DiskLimit | None = None
         self._known_processes: Processes | None = None
         self.has_killed_all = False  # so the sandbox must be started again
         self.is_out_of_sight = False  # as a container in a virtual machine is
@@ -67,10 +67,7 @@ class Watcher:
         self._sandbox = (pid, tag, started)
         self._known_processes = None
         self.has_killed_all = False
-        # The count of what was written lasts through a restart, as the files do.
-        self._known_disk = self._known_disk or DiskLimit(self._launcher)
-        if not self._launcher.isolated:
-            self._disk.find_memory_folders(Path("/"))
+        self._disk.find_memory_folders(None if self._launcher.isolated else Path("/"))
         self._next_scan = time.monotonic() + _SHORTEST_SCAN_WAIT
         self._other_tasks = machine_tasks()
         self._is_over.clear()
@@ -107,7 +104,7 @@ class Watcher:
     def read_counters(self, counters: bytes) -> None:
         """Learn from the sandbox itself what the kernel did, if it `is_out_of_sight`."""
         with self._lock:
-            self._tell_of(self._enforcements.new_in(counters))
+            self._tell_of(self._enforcements.new(counters))
 
     def take_breaches(self) -> list[Breach]:
         with self._lock:
@@ -115,10 +112,10 @@ class Watcher:
             self._breaches = []
         return list(dict.fromkeys(breaches))
 
-    @property
+    @functools.cached_property
     def _disk(self) -> DiskLimit:
-        assert self._known_disk
-        return self._known_disk
+        """It counts from the first watch, and through a restart, since the files last."""
+        return DiskLimit(self._launcher)
 
     def _watch(self) -> None:
         while not self._is_over.wait(self._seconds_to_next_look()):
@@ -235,16 +232,16 @@ class Watcher:
             else:  # the command has ended by itself
                 self._tell_of({"pids"})
         processes.wait_until_reaped(killed)
-        self._enforcements.forget("pids")  # the refusals up to now were that job's
+        self._enforcements.is_new("pids")  # the refusals up to now were that job's
 
     def _check_files(self) -> None:
         processes = self._scan()
         with processes.frozen():
-            if not (excess := self._disk.judge(self._written())):
+            census, cause = self._disk.judge(self._written())
+            if not cause:
                 return
-            label = self._writer(processes, excess.census)
-            advice = self._disk.make_room(excess.census, self._began.get(label))
-            self._stop(label, excess.cause, advice)
+            label = self._writer(processes, census)
+            self._stop(label, cause, self._disk.make_room(census, self._began.get(label)))
         if self.has_killed_all:  # the job could not be frozen, and has written on since the count
             self._disk.judge({})
         self._disk.update()

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from handrail.sandbox.gauges import BLOCK
-
+BLOCK = 4096  # the least that a file counts for, so that empty ones are limited too
 _LARGE = 1 << 20
 _CROWD = 500
 

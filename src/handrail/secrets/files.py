@@ -1,5 +1,6 @@
 """Tells which files hold credentials, by their names and where need be by their content."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable
@@ -57,6 +58,7 @@ _PACKAGE_FOLDER = (
 _INSTALLED_PACKAGES = re.compile(rf"{_PACKAGE_FOLDER}$")
 _IN_INSTALLED_PACKAGE = re.compile(rf"{_PACKAGE_FOLDER}/[^/]+/")
 _MOST_BYTES = 1 << 16
+MOST_BYTES_READ_WHOLE = 1 << 20
 
 
 def may_hold_credentials(name: str) -> bool:
@@ -83,12 +85,17 @@ def holds_credentials(settings_file: Path) -> bool:
     return any(named_secrets(settings)) or any(find_shapes(text))
 
 
+def read_start(file: Path, size: int = MOST_BYTES_READ_WHOLE) -> bytes:
+    """An unreadable file is empty, as it is to any command that runs as this user."""
+    with contextlib.suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as stream:
+                return stream.read(size)
+    return b""
+
+
 def _start_of(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MOST_BYTES)
-    except OSError:
-        return ""  # nor can a command that runs as this user read it
+    data = read_start(path, _MOST_BYTES)
     return "" if data.startswith(b"\x7fELF") else data.decode("utf-8", "replace")
 
 

@@ -6,11 +6,17 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from handrail.errors import SandboxError
-from handrail.secrets.files import is_credentials_file, is_in_installed_package
+from handrail.secrets.files import (
+    MOST_BYTES_READ_WHOLE,
+    is_credentials_file,
+    is_in_installed_package,
+    read_start,
+)
 from handrail.secrets.named import TELLING_WORDS, in_columns, is_sure_name, is_wordy, named_values
 from handrail.secrets.shapes import TOKEN_STARTS, private_key_lines
 from handrail.secrets.values import (
@@ -54,7 +60,6 @@ _IN_OTHER_TEXT = [
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _BEFORE = 200  # bytes that are read on each side of a place
 _AFTER = 4200
-_MOST_BYTES_READ_WHOLE = 1 << 20
 _MOST_ARGUMENT_BYTES = 100_000
 
 
@@ -110,17 +115,9 @@ def search(top: Path, names: Sequence[str]) -> Iterator[tuple[str, set[Secret]]]
                     yield name, found
 
 
-def read_start(file: Path, size: int = _MOST_BYTES_READ_WHOLE) -> bytes:
-    with contextlib.suppress(OSError):
-        if file.is_file():
-            with file.open("rb") as stream:
-                return stream.read(size)
-    return b""
-
-
 def is_worth_searching(top: Path, name: str, size: int) -> bool:
     """Compiled code and large binary data are not: they are most of the bytes, and no text."""
-    if size <= _MOST_BYTES_READ_WHOLE and not is_in_installed_package(name):
+    if size <= MOST_BYTES_READ_WHOLE and not is_in_installed_package(name):
         return True
     try:
         with open(f"{top}/{name}", "rb", buffering=0) as stream:
@@ -129,17 +126,13 @@ def is_worth_searching(top: Path, name: str, size: int) -> bool:
         return False
 
 
-def _batches(names: Sequence[str]) -> Iterator[list[str]]:
-    batch: list[str] = []
+def _batches(names: Sequence[str]) -> Iterable[list[str]]:
+    batches = defaultdict(list)
     size = 0
     for name in names:
-        batch.append(name)
+        batches[size // _MOST_ARGUMENT_BYTES].append(name)
         size += len(name) + 10
-        if size > _MOST_ARGUMENT_BYTES:
-            yield batch
-            batch = []
-            size = 0
-    yield batch
+    return batches.values()
 
 
 def _places(top: Path, patterns: list[str], names: list[str]) -> dict[str, list[int]]:

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from handrail.printable import listed
 from handrail.repository import copying, git_copy
-from handrail.repository.checkpoints import Checkpoints
-from handrail.repository.exclusions import as_rules
-from handrail.repository.folder import Folder
-from handrail.repository.known_files import KnownFiles
+from handrail.repository.checkpoints import Checkpoints, KnownFiles
+from handrail.repository.folder import Folder, is_below, signature
+from handrail.repository.listing import as_rules
 from handrail.repository.removal import remove_tree
 from handrail.repository.store import Store
 from handrail.sandbox.launcher import Layout, Mount
@@ -21,6 +20,9 @@ COPIED_FOR_A_SANDBOX = (200, 8 << 20)
 COPIED_FOR_THE_HOST = (100_000, 1 << 30)
 _MOST_MOUNTS = 500  # bubblewrap takes 9,000 arguments, and each mount slows its start
 _OBJECTS_INSIDE = "/run/handrail/objects"
+_DEEPEST = 3  # lib/python3.x/site-packages
+_MOST_ENTRIES = 100
+_CACHES = ("__pycache__", ".cache", ".vite", ".vite-temp", ".tmp")
 
 
 class InPlace:
@@ -70,7 +72,8 @@ class PrivateCopy:
         ranked = sorted(self.bulky, key=lambda name: (not (top / name).is_dir(), name))
         self.mounted = sorted(ranked[:_MOST_MOUNTS]) if isolated else []
         lacking = sorted(self.bulky.difference(self.mounted))
-        self.notes = [_too_large(lacking)] if lacking else []
+        too_large = f"These are too large to copy, so the model cannot see them: {listed(lacking)}."
+        self.notes = [too_large] if lacking else []
         self._objects = [store.objects, store.pinned]
         for checkout in listing.checkouts.values():
             self._objects += checkout.object_folders()
@@ -122,7 +125,7 @@ class PrivateCopy:
         for name in listing.empty_submodules:  # git takes a missing folder for a deleted submodule
             (tree / name).mkdir(parents=True, exist_ok=True)
         for name in project.hidden:
-            if f"{name}/".startswith(tuple(f"{entry}/" for entry in ignored)):
+            if is_below(name, ignored):
                 remove_tree(tree / name)
         self.notes += (f"{name} is unreadable, so it was not copied." for name in unreadable)
         if not self._isolated:
@@ -149,12 +152,8 @@ class PrivateCopy:
         return git_copy.describe(checkout, self._store, self._rules(prefix))
 
     def _rules(self, prefix: str) -> bytes:
-        hidden = (
-            name
-            for name in (*self._project.masked, *self._project.dependencies)
-            if name.startswith(prefix)
-        )
-        paths = (name.removeprefix(prefix) for name in hidden)
+        hidden = (*self._project.masked, *self._project.dependencies)
+        paths = (name.removeprefix(prefix) for name in hidden if name.startswith(prefix))
         return as_rules(paths, self._project.listing.built_in_rules)
 
 
@@ -207,5 +206,41 @@ def _not_worth_copying(top: Path, ignored: list[str], isolated: bool) -> set[str
     return bulky
 
 
-def _too_large(names: list[str]) -> str:
-    return f"These are too large to copy, so the model cannot see them: {listed(names)}."
+class MountedFolders:
+    """Notices when the user changes a folder that is mounted under a throwaway layer.
+
+    The kernel caches lookups in such a mount, so the change shows only after it is mounted again.
+    """
+
+    def __init__(self, top: Path, names: Iterable[str]) -> None:
+        self._top = top
+        self._samples = {name: _sample(top / name) for name in names}
+
+    def changed(self) -> list[str]:
+        """The folders that have changed since they were last mounted. Empty if one is missing."""
+        samples = {name: _sample(self._top / name) for name in self._samples}
+        if not all(samples.values()):  # a missing one cannot be mounted
+            return []
+        return [name for name, sample in samples.items() if sample != self._samples[name]]
+
+    def mark_mounted(self) -> None:
+        self._samples = {name: _sample(self._top / name) for name in self._samples}
+
+
+def _sample(path: Path) -> list[tuple[int, ...]]:
+    """The signatures of a folder's top files and first subfolders, which an install changes."""
+    waiting = [(str(path), 0)]
+    found = []
+    for entry, depth in waiting:
+        with contextlib.suppress(OSError):
+            found.append(signature(os.lstat(entry)))
+            if depth < _DEEPEST and (room := _MOST_ENTRIES - len(waiting)) > 0:
+                with os.scandir(entry) as entries:
+                    inner = [
+                        each.path
+                        for each in entries
+                        if each.name not in _CACHES
+                        and (not depth or each.is_dir(follow_symlinks=False))
+                    ]
+                waiting += ((each, depth + 1) for each in sorted(inner)[:room])
+    return found

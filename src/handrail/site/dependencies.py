@@ -5,6 +5,7 @@ import os
 import posixpath
 from pathlib import Path
 
+from handrail.repository.folder import parents
 from handrail.repository.listing import Listing
 
 _PATTERNS = (
@@ -21,11 +22,8 @@ def installed_dependencies(folder: Path, listing: Listing) -> list[str]:
     candidates = {*listing.ignored, *listing.excluded}
     # A virtual environment is often neither tracked nor ignored.
     candidates.update(posixpath.dirname(n) for n in listing.untracked if n.endswith("/pyvenv.cfg"))
-    found: list[str] = []
-    for name in sorted(candidates):
-        if is_dependency(folder, name) and not name.startswith(tuple(f"{n}/" for n in found)):
-            found.append(name)
-    return found
+    found = {name for name in candidates if is_dependency(folder, name)}
+    return sorted(name for name in found if found.isdisjoint(parents(name)))
 
 
 def build_caches(folder: Path, dependencies: list[str]) -> list[str]:

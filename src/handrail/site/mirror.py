@@ -6,26 +6,38 @@ to the folder in one transaction. Nothing else that the model writes reaches the
 
 import contextlib
 import os
+import posixpath
 import shutil
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import islice
 from pathlib import Path
 
 from handrail.errors import HandrailError
 from handrail.printable import listed
 from handrail.repository.checkpoints import Checkpoints
-from handrail.repository.folder import DRAFT_PREFIX, LINK, File
+from handrail.repository.folder import (
+    DRAFT_PREFIX,
+    LINK,
+    REGULAR,
+    File,
+    Folder,
+    is_below,
+    parents,
+    signature,
+)
 from handrail.repository.listing import MOST_TRACKED_BYTES
 from handrail.repository.merging import MergeConflict, merge
 from handrail.repository.store import Entry, Store, TreeChange, Update
 from handrail.repository.transaction import Conflicts
 from handrail.repository.uncommitted import Trail
 from handrail.repository.user_folder import UserFolder, WouldWipe
-from handrail.site.copies import PrivateCopy
-from handrail.site.ignored_files import IgnoredFiles
+from handrail.repository.wiping import is_replaced
+from handrail.site.copies import COPIED_FOR_A_SANDBOX, COPIED_FOR_THE_HOST, PrivateCopy
 from handrail.site.tree import Tree
-from handrail.site.undelivered import moved_out
 
 _UNDONE = "None of this action's changes to the project's files were kept."
+_MOST_COMPARED = 20  # beyond this many pairs of files, only equal names or bytes are looked for
+Signatures = dict[str, tuple[int, ...]]
 
 
 class Mirror:
@@ -219,12 +231,10 @@ class Mirror:
         return name in self._masked_since
 
     def _copied_ignored_entries(self) -> list[str]:
-        entries: list[str] = []
         # Files that are too large for a checkpoint are copied like ignored ones.
-        found = [*self._theirs.ignored(), *self._theirs.left_out]
-        for name in sorted(found, key=lambda name: name.split("/")):
-            if not (entries and name.startswith(f"{entries[-1]}/")):
-                entries.append(name)
+        found = {*self._theirs.ignored(), *self._theirs.left_out}
+        entries = sorted(name for name in found if found.isdisjoint(parents(name)))
+        around_mounts = {parent for name in self._mounted for parent in parents(name)}
         run = self._store.folder.parent
         return [
             name
@@ -232,7 +242,7 @@ class Mirror:
             if not name.endswith(("__pycache__", ".pyc"))
             and DRAFT_PREFIX not in name
             and not run.is_relative_to(self._project.folder / name)
-            and not _overlaps(name, self._mounted)
+            and not (name in around_mounts or is_below(name, self._mounted))
         ]
 
     def _model_head(self, prefix: str) -> File | None:
@@ -278,7 +288,95 @@ def _changes(
     return [change for change in changes.values() if change.before != change.after]
 
 
-def _overlaps(name: str, others: Collection[str]) -> bool:
-    return any(
-        f"{name}/".startswith(f"{other}/") or other.startswith(f"{name}/") for other in others
-    )
+def moved_out(
+    updates: Mapping[str, Update], written: Iterable[tuple[str, Folder, str]]
+) -> dict[str, str]:
+    """The deleted files that went to a path that is not delivered, each with that path.
+
+    `written` has each such path that the action wrote, and a folder and a name to read it by.
+    """
+    arrived = {update.after.data for update in updates.values() if update.after}
+    deleted = {
+        name: before
+        for name, (before, after) in updates.items()
+        if before and not after and before.data not in arrived
+    }
+    if not deleted:
+        return {}
+    by_name = {posixpath.basename(name): name for name in deleted}
+    by_content = {file.data: name for name, file in deleted.items() if file.data}
+    candidates = list(written)
+    is_few = len(candidates) * len(deleted) <= _MOST_COMPARED
+    moved = {}
+    for path, folder, inner in candidates:
+        file = _read(folder, inner)
+        if file and file.data in by_content:
+            moved[by_content[file.data]] = path
+        elif name := by_name.get(posixpath.basename(path)):
+            moved[name] = path
+        elif file and is_few:
+            moved |= {name: path for name, old in deleted.items() if _is_alike(old, file)}
+    return moved
+
+
+def _is_alike(old: File, new: File) -> bool:
+    return bool(old.data) and not (is_replaced(old, new) or is_replaced(new, old))
+
+
+def _read(folder: Folder, name: str) -> File | None:
+    with contextlib.suppress(OSError):
+        return folder.read(name, MOST_TRACKED_BYTES)
+    return None
+
+
+class IgnoredFiles:
+    """Copies the user's changes to ignored files into a site. Nothing is ever copied back."""
+
+    def __init__(
+        self, theirs: Folder, ours: Folder, is_masked: Callable[[str], bool], copied_at: int
+    ) -> None:
+        """A file that has not changed since `copied_at`, in nanoseconds, is in the copy already."""
+        self._theirs = theirs
+        self._ours = ours
+        self._is_masked = is_masked
+        self._copied_at: int | None = copied_at
+        self._samples: dict[str, Signatures] = {}
+        self._copied: Signatures = {}
+
+    def refresh(self, entries: Collection[str]) -> None:
+        """Copy the ignored files and folders in `entries` that have changed.
+
+        To stay quick, only the first files of a large folder are checked for a change.
+        """
+        samples = {entry: self._scan(entry, COPIED_FOR_A_SANDBOX[0]) for entry in entries}
+        for entry in samples.keys() | self._samples.keys():
+            if samples.get(entry) != self._samples.get(entry):
+                self._remove_deleted(entry)
+                if entry in samples:
+                    self._copy_changed(entry)
+        self._samples = samples
+        self._copied_at = None
+
+    def _scan(self, entry: str, most_files: int) -> Signatures:
+        found = islice(self._theirs.walk(entry), most_files)
+        return {name: signature(status) for name, status in found}
+
+    def _remove_deleted(self, entry: str) -> None:
+        for name in [name for name in self._copied if f"{name}/".startswith(f"{entry}/")]:
+            with contextlib.suppress(OSError):
+                if not self._theirs.stat(name):
+                    del self._copied[name]
+                    self._ours.remove(name)
+
+    def _copy_changed(self, entry: str) -> None:
+        most_files, room = COPIED_FOR_THE_HOST
+        for name, status in islice(self._theirs.walk(entry), most_files):
+            is_old = self._copied_at is not None and status.st_ctime_ns < self._copied_at
+            if not is_old and self._copied.get(name) != signature(status):
+                if (room := room - status.st_size) < 0:
+                    return
+                with contextlib.suppress(OSError):  # unreadable, or the model has a folder there
+                    file = File(REGULAR, b"") if self._is_masked(name) else self._theirs.read(name)
+                    if file:
+                        self._ours.write(name, file)
+            self._copied[name] = signature(status)

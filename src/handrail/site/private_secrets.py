@@ -1,6 +1,8 @@
 """The secrets in a user's folder that its git history does not hold."""
 
 import contextlib
+import functools
+import json
 import os
 import re
 import threading
@@ -14,12 +16,14 @@ from handrail.repository.checkouts import Checkout
 from handrail.repository.folder import signature
 from handrail.repository.history import History
 from handrail.repository.locating import tracking_repository
-from handrail.secrets.files import is_in_installed_package
+from handrail.repository.store import Store
+from handrail.secrets.files import is_in_installed_package, read_start
 from handrail.secrets.named import named_values
-from handrail.secrets.redaction import appearances
-from handrail.secrets.searching import is_worth_searching, read_start, search, secrets_in
+from handrail.secrets.redaction import Redactor, appearances
+from handrail.secrets.searching import as_text, is_worth_searching, search, secrets_in
 from handrail.secrets.shapes import Span
 from handrail.secrets.values import Secret, is_distinctive, is_stand_in
+from handrail.storage import replacing
 from handrail.threads import in_thread
 
 _MOST_WAIT_SECONDS = 3
@@ -28,6 +32,8 @@ _LARGE_BYTES = 1 << 20
 _MANY_PLACES = 4
 _FEW_FILES = 2000
 _RUN_MARK = "checkpoints/HEAD"
+# The store holds the same bytes already, and no export or upload takes it along.
+_REMEMBERED = "private.json"
 
 
 class PrivateSecrets:
@@ -272,3 +278,41 @@ def _is_usual(value: str) -> bool:
     """Whether a value is a number, or one plain word such as `password` or `postgres`."""
     is_plain = len(value) < 12 and not re.search(r"\d", value)
     return value.isdigit() or (is_plain and is_stand_in(value))
+
+
+def remember(store: Store, redactor: Redactor, before: str, after: str) -> None:
+    """Record the private secrets in the files that differ between two checkpoints.
+
+    The user may later change or delete a secret, and the patch will still have it.
+    """
+    found: set[Secret] = set()
+    for private in redactor.private.values():
+        for path, update in store.updates(store.changes(before, after)).items():
+            text = "\n".join([path, *(as_text(file.data) for file in update if file)])
+            found.update(secret for secret, _ in private.find(text))
+    if found:
+        rows = sorted(found | remembered(store))
+        # A full disk must not keep the run from ending.
+        with contextlib.suppress(OSError), replacing(store.folder / _REMEMBERED) as draft:
+            draft.write_text(json.dumps(rows))
+
+
+def remembered(store: Store) -> set[Secret]:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        return {Secret(*row) for row in json.loads((store.folder / _REMEMBERED).read_text())}
+    return set()
+
+
+def teach(redactor: Redactor, repo: Path, store: Store) -> None:
+    """Have the redactor know a stored run's private secrets."""
+    redactor.learn_secrets(remembered(store))
+    if repo.is_dir():
+        private = _search_of(repo)
+        private.search_again()
+        redactor.private[repo] = private
+
+
+@functools.lru_cache(4)
+def _search_of(repo: Path) -> PrivateSecrets:
+    """The runs of a batch often share a folder."""
+    return PrivateSecrets(repo)

@@ -4,14 +4,17 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from handrail.repository.exclusions import inherited_rules
-from handrail.repository.listing import Listing, list_folder
+from handrail.repository.listing import Listing, inherited_rules, list_folder
 from handrail.repository.locating import tracking_repository
 from handrail.repository.store import Store
 from handrail.repository.uncommitted import committed_trees
-from handrail.secrets.files import find_credentials, is_credentials_file, may_hold_credentials
+from handrail.secrets.files import (
+    find_credentials,
+    is_credentials_file,
+    may_hold_credentials,
+    read_start,
+)
 from handrail.secrets.redaction import Redactor
-from handrail.secrets.searching import read_start
 from handrail.site.dependencies import build_caches, installed_dependencies
 from handrail.site.private_secrets import PrivateSecrets
 

@@ -26,10 +26,9 @@ from handrail.sandbox.services import Services
 from handrail.sandbox.shell import Execution, Handler, Sandbox, no_commands
 from handrail.secrets.redaction import Redactor
 from handrail.site.blueprint import Blueprint, Checkpoint, Mode, Start
-from handrail.site.copies import PrivateCopy
+from handrail.site.copies import MountedFolders, PrivateCopy
 from handrail.site.dependencies import is_dependency
 from handrail.site.mirror import Mirror
-from handrail.site.mounted_folders import MountedFolders
 from handrail.site.project import Project
 from handrail.site.saved_folder import SavedFolder
 from handrail.site.tree import Tree
@@ -91,15 +90,11 @@ class Site:
         self._saved: dict[Path, SavedFolder] = {}  # the sandbox's folders, apart from the tree
         self._saved_exports = b""
         self._was_reset = False
-        with programs.cancellable(partial(self._is_cancelled, cancel)):
+        with programs.cancellable(self._canceller(cancel)):
             self._tree = Tree(blueprint, scratch, mode, is_first=not (is_clean and start))
-            # On the host, the shell's variables depend on what the copy holds.
-            first = None
-            if settings.kind == "host" and not reuse:
-                first = self._tree.fill()
-        mounted = []
-        if mode == "mirror":
-            mounted = self._tree.source.mounted
+        # On the host, the shell's variables depend on what the copy holds.
+        first = self._fill(cancel) if settings.kind == "host" and not reuse else None
+        mounted = self._tree.source.mounted if mode == "mirror" else []
         self._mounted = MountedFolders(self._tree.project.origin, mounted)
         self._launcher = make_launcher(settings, self._tree.layout)
         self.root = self._launcher.root  # the path inside of the folder to work in
@@ -137,7 +132,7 @@ class Site:
             raise
 
     def _fill(self, cancel: threading.Event | None) -> Checkpoint:
-        with programs.cancellable(partial(self._is_cancelled, cancel)):
+        with programs.cancellable(self._canceller(cancel)):
             return self._tree.fill()
 
     def _prepare(
@@ -158,8 +153,8 @@ class Site:
         if self.mode == "mirror":
             assert isinstance(tree.source, PrivateCopy)
             self._mirror = Mirror(tree, tree.source)
-        if self._blueprint.settings.setup:
-            self._set_up(self._blueprint.settings.setup, cancel)
+        if self.settings.setup:
+            self._set_up(self.settings.setup, cancel)
             tree.take(thoroughly=True)
         if self._mirror:
             self._mirror.leave_out_setup()
@@ -168,14 +163,16 @@ class Site:
         tree.mark_ready()
         start = start or Start(tree.checkpoints.latest, first, tree.project.committed())
         if self.is_clean:
-            self._save(partial(self._is_cancelled, cancel))
+            self._save(self._canceller(cancel))
         elif self.mode != "in_place":
             tree.watch_uncommitted_files(start.committed, start.before_setup.tree)
         return start
 
     def _set_up(self, setup: str, cancel: threading.Event | None) -> None:
-        settings = self._blueprint.settings
-        done = self._execute(setup, settings.setup_timeout, _SETUP_OUTPUT, no_commands, cancel)
+        timeout = self.settings.setup_timeout
+        done = self._sandbox.run(
+            setup, timeout, _SETUP_OUTPUT, no_commands, self._canceller(cancel)
+        )
         if done.cancelled:
             raise Cancelled
         if done.status:
@@ -299,45 +296,32 @@ class Site:
         with self.turn():
             if not only_views:
                 self.refresh()
-            execute = partial(self._execute, script, timeout, limit, handler, cancel)
+            is_cancelled = self._canceller(cancel)
+            execute = partial(self._sandbox.run, script, timeout, limit, handler, is_cancelled)
             if may_write:
                 self._tree.touch()
                 if self._mirror:
                     self._git_before = self._tree.git.save()
-                done = self._services.run_command(execute, partial(self._is_cancelled, cancel))
+                done = self._services.run_command(execute, is_cancelled)
             else:
                 done = execute()
-            if may_write and "git" in script and not self._mirror:
-                self._include_force_added()
+            may_have_added = may_write and "git" in script and not self._mirror
+            if may_have_added and self._tree.has_new_git_index():
+                self._tree.include(self.files.force_added(self.root))
             return done
 
-    def _execute(
-        self,
-        script: str,
-        timeout: float,
-        limit: int,
-        handler: Handler,
-        cancel: threading.Event | None,
-    ) -> Execution:
-        is_cancelled = partial(self._is_cancelled, cancel)
-        return self._sandbox.run(script, timeout, limit, handler, is_cancelled)
-
-    def _is_cancelled(self, cancel: threading.Event | None) -> bool:
-        return self._is_closing or bool(cancel and cancel.is_set())
+    def _canceller(self, cancel: threading.Event | None) -> Callable[[], bool]:
+        return lambda: self._is_closing or bool(cancel and cancel.is_set())
 
     def start_services(self, cancel: threading.Event | None = None) -> None:
         """Start the services now. A failure raises ServiceFailed, whereas `run` only shows it."""
         with self.turn():
-            self._services.start(partial(self._is_cancelled, cancel))
+            self._services.start(self._canceller(cancel))
 
     def stop_services(self) -> None:
         """Stop the services. They start again before the next command that could use them."""
         with self.turn():
             self._services.stop()
-
-    def _include_force_added(self) -> None:
-        if self._tree.has_new_git_index():
-            self._tree.include(self.files.force_added(self.root))
 
     def _request_file(
         self, action: str, *arguments: str, put: tuple[str, bytes] | None = None
@@ -438,11 +422,8 @@ class Site:
             recorded = self.store.entries(self._tree.checkpoints.latest, inside) if inside else {}
             missing = sorted(set(names) - recorded.keys())
             # A file that was reached through a link is recorded under its real name.
-            real = (
-                n
-                for n in missing
-                if os.path.realpath(self.folder / n) == os.path.normpath(self.folder / n)
-            )
+            paths = {name: os.path.normpath(self.folder / name) for name in missing}
+            real = (n for n in missing if os.path.realpath(self.folder / n) == paths[n])
             return [name for name in real if self.files.exists(f"{self.root}/{name}")]
 
     def too_large_files(self) -> list[str]:
@@ -512,9 +493,7 @@ class Site:
         with self.turn():
             self.stop()
             self._was_reset = True
-            kept = set()
-            if keep_caches:
-                kept = self._cache_folders()
+            kept = self._cache_folders() if keep_caches else set()
 
             def may_stay(path: Path) -> bool:
                 return keep_caches and _is_in_cache(path, self._scratch)
@@ -534,10 +513,8 @@ class Site:
         folders = {self._launcher.outputs}
         for target, layer in self._launcher.overlays().items():
             name = posixpath.relpath(target, self.top)
-            if (
-                name.startswith("../")
-                or (self._tree.project.origin / name / "CACHEDIR.TAG").exists()
-            ):
+            tag = self._tree.project.origin / name / "CACHEDIR.TAG"
+            if name.startswith("../") or tag.exists():
                 folders.add(layer)
         return folders
 

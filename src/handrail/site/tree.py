@@ -4,25 +4,23 @@ import contextlib
 import os
 import posixpath
 import shutil
+import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
-from handrail.repository.checked_out import CheckedOut
 from handrail.repository.checkpoints import Checkpoints
-from handrail.repository.exclusions import Exclusions
 from handrail.repository.folder import File, Folder, signature
-from handrail.repository.git import GitError
-from handrail.repository.git_copy import GitData
-from handrail.repository.listing import is_cache
+from handrail.repository.git import GitError, git, names, private_env
+from handrail.repository.git_copy import CheckedOut, GitData
+from handrail.repository.listing import ALWAYS_IGNORED, MOST_TRACKED_BYTES, Exclusions, is_cache
 from handrail.repository.locating import existing_folder
-from handrail.secrets.files import is_credentials_file, is_in_installed_package
-from handrail.secrets.searching import read_start
+from handrail.repository.store import Store
+from handrail.secrets.files import is_credentials_file, is_in_installed_package, read_start
 from handrail.site.blueprint import Blueprint, Checkpoint, Mode
 from handrail.site.copies import InPlace, PrivateCopy
 from handrail.site.project import Project
 from handrail.site.saved_folder import SavedFolder
-from handrail.site.surroundings import Surroundings
 
 _MOST_IGNORED_FILES = 20_000  # the most that are examined in one ignored folder
 
@@ -204,14 +202,9 @@ class Tree:
     def has_new_git_index(self) -> bool:
         """Whether the model's git has written its index since this was last asked."""
         before = self._git_index
-        self._git_index = signature(self._index_status())
+        with contextlib.suppress(OSError):
+            self._git_index = signature(Folder(self.layout.tree).stat(".git/index"))
         return before != self._git_index
-
-    def _index_status(self) -> os.stat_result | None:
-        try:
-            return Folder(self.layout.tree).stat(".git/index")
-        except OSError:
-            return None
 
     def include(self, ignored: Iterable[str]) -> None:
         """Record these ignored files in checkpoints from now on, unless they are the user's own."""
@@ -276,3 +269,62 @@ def _stamp(file: Path) -> int:
     """Touch a file and return its time, which can be compared with other files' times."""
     file.touch()
     return file.stat().st_ctime_ns
+
+
+class Surroundings:
+    """Finds changes to the repository around the folder that is worked in. No patch holds them."""
+
+    def __init__(self, project: Project, copy: Path, store: Store, ready: Path) -> None:
+        """`ready` is a file that is touched once the copy has been set up."""
+        self._prefix = project.prefix
+        self._listing = project.listing
+        self._theirs = Folder(project.top)
+        self._ours = Folder(copy)
+        self._store = store
+        self._ready = ready
+
+    def changed(self) -> list[str]:
+        """The changed, new and deleted files that are not ignored. Each path starts with `..`."""
+        if not self._prefix or not self._ready.exists():
+            return []
+        since = self._ready.stat().st_ctime_ns
+        candidates = {*self._listing.files, *self._new_files()} - self._listing.huge
+        return sorted(
+            posixpath.relpath(f"/{name}", f"/{self._prefix}")
+            for name in candidates
+            if not name.startswith(self._prefix)
+            and self._changed_at(name) > since
+            and self._differs(name)
+        )
+
+    def _new_files(self) -> Iterator[str]:
+        ignored = tuple(f"{name}/" for name in self._listing.excluded)
+        rules = ["--exclude-per-directory=.gitignore", *(f"-x{rule}" for rule in ALWAYS_IGNORED)]
+        for at in self._listing.checkouts:
+            if at.startswith(self._prefix) or (at and not self._is_folder(at.rstrip("/"))):
+                continue
+            # With an index that does not exist, git lists every file that no rule ignores.
+            folder = self._ours.path / at
+            env = private_env(self._store.folder, folder)
+            env["GIT_INDEX_FILE"] = str(self._ready.with_name("no-index"))
+            for name in names(git("ls-files", "-z", "-o", *rules, cwd=folder, env=env)):
+                is_known = at + name in self._listing.files
+                if not (is_known or name.endswith("/") or f"{at}{name}/".startswith(ignored)):
+                    yield at + name
+
+    def _is_folder(self, name: str) -> bool:
+        return bool((status := self._ours.stat(name)) and stat.S_ISDIR(status.st_mode))
+
+    def _changed_at(self, name: str) -> int:
+        """When a file last changed. For a missing one, when the nearest folder above it did."""
+        try:
+            return os.lstat(f"{self._ours.path}/{name}").st_ctime_ns
+        except OSError:
+            return self._changed_at(posixpath.dirname(name)) if name else 0
+
+    def _differs(self, name: str) -> bool:
+        try:
+            ours, theirs = (f.read(name, MOST_TRACKED_BYTES) for f in (self._ours, self._theirs))
+        except OSError:  # huge or unreadable
+            return os.path.lexists(self._ours.path / name)
+        return ours != theirs
