@@ -104,12 +104,11 @@ def test_the_limit_on_disk_stops_the_command_and_nothing_else(workspace, outside
     assert running(nap)
 
 
-@pytest.mark.parametrize("copy", [1, 2])
-def test_a_shell_that_is_killed_while_it_saves_its_variables(workspace, copy):
+def test_a_shell_that_is_killed_while_it_saves_its_variables(workspace):
     ws = workspace()
     ws.run("export KEPT=1")
-    dying = f'[ "$1" = -p ] && ((++saves == {copy})) && kill -9 $$; builtin export "$@"'
-    assert "exported variables were kept" in ws.run(f"export() {{ {dying}; }}").text
+    dying = 'export() { [ "$1" != -p ] || kill -9 $$; }'
+    assert "exported variables were kept" in ws.run(dying).text
     assert ws.run("echo $KEPT").text == "1"
 
 

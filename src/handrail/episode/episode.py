@@ -302,7 +302,10 @@ class Episode:
             is_asking = state.ending == StopReason.NEEDS_INPUT
             self.skip_pending("the user must answer first" if is_asking else "the run has ended")
         if not state.pending:
-            self._worker.submit(self._checkpoint_meanwhile)
+            if self.site.is_touched:
+                self._worker.submit(self._checkpoint_meanwhile)
+            else:
+                self._log_due_checkpoint()
         return seen
 
     def skip_pending(self, because: str) -> None:

@@ -81,9 +81,6 @@ class ContainerEngine(_Image):
     def shares_network(self, network: bool) -> bool:
         return False
 
-    def process_inside(self, started: int) -> int | None:
-        return self.keeper()
-
     def keeper(self) -> int | None:
         """None if the engine runs in a virtual machine."""
         ending = [os.fsencode(word) for word in ("-c", _KEEPER, self.top, self._name)]

@@ -8,7 +8,6 @@ from typing import Literal
 from handrail.config.sandbox import SandboxSettings
 from handrail.errors import InputError
 from handrail.sandbox.limits import Limits
-from handrail.sandbox.ports import descendant_in_own_network
 
 OUTPUTS_INSIDE = "/run/handrail/outputs"
 
@@ -69,10 +68,6 @@ class Launcher(ABC):
     def shares_network(self, network: bool) -> bool:
         """Whether the sandbox uses this machine's network stack, when `network` is on or off."""
         return network or not self.isolated
-
-    def process_inside(self, started: int) -> int | None:
-        """The host's id of some process inside the sandbox. `started` is the id of our command."""
-        return descendant_in_own_network(started)
 
     def root_on_host(self) -> Path | None:
         """Where the host can reach the files of a sandbox that `writes_elsewhere`."""

@@ -15,7 +15,7 @@ from handrail.sandbox.files import MOST_FILE_BYTES
 from handrail.sandbox.launcher import Launcher
 from handrail.sandbox.link import Link, LinkBroken, new_key, script
 from handrail.sandbox.output import Capture, Extent, readable
-from handrail.sandbox.ports import OpenPorts
+from handrail.sandbox.ports import OpenPorts, descendant_in_own_network
 from handrail.sandbox.processes import listed_processes
 from handrail.sandbox.watcher import Breach, Watcher
 
@@ -122,7 +122,7 @@ class Sandbox:
             raise SandboxError(f"the sandbox did not start: {cause}") from error
         self._capture = self._new_capture()  # an engine's messages are not the model's output
         if (ports := self.launcher.settings.allow_ports) and not self.shares_network:
-            pid = self.launcher.process_inside(self._link.pid)
+            pid = self.launcher.keeper() or descendant_in_own_network(self._link.pid)
             self._ports = OpenPorts(ports, pid, self.launcher.layout.scratch / "relay.log")
 
     @property

@@ -28,12 +28,9 @@ case :$PATH: in
 esac
 cd "$PWD" || cd "$__handrail_root" || cd /
 
-__handrail_save() {
+__handrail_save() { # file
     export PWD
-    # A limit can kill the shell while it writes. Of two copies, one is then still whole.
-    export -p >|"$__handrail_dir/spare-exports"
-    export -p >|"$__handrail_dir/exports"
-    jobs -l >|"$__handrail_dir/jobs"
+    export -p >|"$__handrail_dir/$1"
 }
 
 __handrail_begin() { # key, previous status
@@ -45,9 +42,12 @@ __handrail_begin() { # key, previous status
 __handrail_end() { # key, status
     # These last for one action: left on, a later grep with no match would end the shell.
     set +euvx
-    __handrail_save
+    __handrail_save exports
     command printf '\036%s end %s %s\037' "$1" "$2" "$PWD" >>"$__handrail_dir/out"
+    # A limit can kill the shell while it writes. Of two copies, one is then still whole.
+    __handrail_save spare-exports
+    jobs -l >|"$__handrail_dir/jobs"
 }
 
-trap '{ set +eux; __handrail_save; } 2>/dev/null' EXIT
+trap '{ set +eux; __handrail_save exports; __handrail_save spare-exports; } 2>/dev/null' EXIT
 : >"$__handrail_dir/jobs"

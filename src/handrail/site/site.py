@@ -78,7 +78,7 @@ class Site:
         self._rewind = rewind
         self._lock = threading.RLock()
         self.is_clean = is_clean
-        self._is_closing = False
+        self.is_closing = False
         self._mirror: Mirror | None = None
         self._is_pull_due = False
         self._turns = 0  # how many nested turns the lock's holder is in
@@ -98,6 +98,11 @@ class Site:
         self._mounted = MountedFolders(self._tree.project.origin, mounted)
         self._launcher = make_launcher(settings, self._tree.layout)
         self.root = self._launcher.root  # the path inside of the folder to work in
+        self.top = self._launcher.top  # that of the copied folder, which may lie around `root`
+        self.folder = self._tree.path  # `root` on the host; links in it may lead anywhere
+        self.top_folder = Folder(self._tree.layout.tree)  # the host can read it during a command
+        # The folder that `top` is made from, and the path from there to `root`.
+        self.source_folder = (Folder(self._tree.project.top), self._tree.project.prefix)
         self.files = Files(self._request_file)
         self.has_network = settings.network or not self._launcher.isolated
         self.masked = self._tree.project.inside(self._tree.source.masked)
@@ -192,25 +197,10 @@ class Site:
         assert self._start
         return self._start.result()
 
-    @property
-    def folder(self) -> Path:
-        """The path on the host of the folder to work in. Links in it may lead anywhere."""
-        return self._tree.path
-
-    @property
-    def source_folder(self) -> tuple[Folder, str]:
-        """The folder that `top` is made from, and the path from there to `root`."""
-        return Folder(self._tree.project.top), self._tree.project.prefix
-
     def first_files(self) -> tuple[Folder, list[str]]:
         """The folder that the site is made from, and its unmasked files. It does not wait."""
         project = self._tree.project
         return Folder(project.folder), project.inside(project.listing.files.keys() - project.masked)
-
-    @property
-    def top(self) -> str:
-        """The sandbox's path of the copied folder, which may be a repository around `root`."""
-        return self._launcher.top
 
     @property
     def cwd(self) -> str:
@@ -220,10 +210,6 @@ class Site:
     def shares_network(self) -> bool:
         """Whether the sandbox's localhost is this machine's."""
         return self._sandbox.shares_network
-
-    @property
-    def is_closing(self) -> bool:
-        return self._is_closing
 
     def take_notes(self) -> list[str]:
         """What the user should know, and has not been told yet."""
@@ -241,7 +227,7 @@ class Site:
                 raise Cancelled
         self._turns += 1
         try:
-            if self._is_closing:
+            if self.is_closing:
                 raise InputError("the workspace is closed")
             if cancel and cancel.is_set():
                 raise Cancelled
@@ -264,11 +250,6 @@ class Site:
 
     def offered_path(self, name: str) -> str:
         return f"{self._launcher.outputs_inside}/{name}"
-
-    @property
-    def top_folder(self) -> Folder:
-        """`top` as the host sees it, which it can read while a command runs."""
-        return Folder(self._tree.layout.tree)
 
     def exports(self) -> bytes:
         """A script that sets the variables which the shell had exported before this command."""
@@ -311,7 +292,7 @@ class Site:
             return done
 
     def _canceller(self, cancel: threading.Event | None) -> Callable[[], bool]:
-        return lambda: self._is_closing or bool(cancel and cancel.is_set())
+        return lambda: self.is_closing or bool(cancel and cancel.is_set())
 
     def start_services(self, cancel: threading.Event | None = None) -> None:
         """Start the services now. A failure raises ServiceFailed, whereas `run` only shows it."""
@@ -361,6 +342,11 @@ class Site:
         """Note that the host is about to write this file of the sandbox, or may write any."""
         with self._lock:
             self._tree.touch(path and posixpath.relpath(path, self.root))
+
+    @property
+    def is_touched(self) -> bool:
+        """Whether the next checkpoint has any file to look at."""
+        return self._tree.is_touched
 
     def checkpoint(self, thoroughly: bool = False) -> Checkpoint:
         """Take a checkpoint. Unless taken `thoroughly`, it may miss a background job's writes."""
@@ -544,7 +530,7 @@ class Site:
 
     def close(self) -> None:
         """Stop the running command, and end every process. A last checkpoint can still be taken."""
-        self._is_closing = True
+        self.is_closing = True
         self._background.shutdown()
         with self._lock:
             self._sandbox.close()
