@@ -10,7 +10,7 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,6 +44,7 @@ class Processes:
         self._began = began
         self._namespace = own_namespace(root, "pid")  # a container's
         self._others: set[int] = set()
+        self._killed: set[int] = set()
         self._members: dict[int, psutil.Process] = {}
         self.usage: dict[int, Usage] = {}
 
@@ -53,6 +54,8 @@ class Processes:
         for pid, process in self._members.items():
             with contextlib.suppress(*_GONE):
                 usage = _usage(process)
+                if pid in self._killed:  # no other job may be stopped for what it still holds
+                    usage = Usage(written=usage.written)
                 # A dead orphan only waits for the machine's first process to reap it.
                 is_orphan = not usage.memory and process.ppid() not in self._members
                 if not (is_orphan and process.status() == psutil.STATUS_ZOMBIE):
@@ -62,6 +65,7 @@ class Processes:
         """Only new processes are examined, so a look costs little on a busy machine."""
         pids = set(psutil.pids())
         self._others &= pids
+        self._killed &= pids
         self._members = {pid: each for pid, each in self._members.items() if pid in pids}
         new: dict[int, psutil.Process] = {}
         parents = {}
@@ -177,9 +181,13 @@ class Processes:
             with contextlib.suppress(KeyError, *_GONE):
                 self._members[pid].send_signal(number)
 
+    def kill(self, pids: Collection[int]) -> None:
+        self._killed.update(pids)
+        self.send(signal.SIGKILL, pids)
+
     def kill_all(self) -> None:
         """The first process is spared, so that it can clean up."""
-        self.send(signal.SIGKILL, self._members.keys() - {self._root})
+        self.kill(self._members.keys() - {self._root})
 
     def wait_until_reaped(self, pids: list[int]) -> None:
         """Until then they count against a cgroup's limit, and the next command could not start."""
@@ -198,8 +206,8 @@ class Processes:
     def exact_memory(self) -> dict[int, int]:
         """Each process's memory, with shared pages divided among those that share them."""
         shares = {}
-        for pid, usage in self.usage.items():
-            shares[pid] = usage.memory
+        for pid in self.usage.keys() - self._killed:
+            shares[pid] = self.usage[pid].memory
             with contextlib.suppress(OSError):
                 rollup = Path(f"/proc/{pid}/smaps_rollup").read_bytes()
                 if b"Pss_Anon" in rollup:

@@ -210,12 +210,13 @@ class Watcher:
     def _stop_largest(self, allowed: int, cause: str) -> None:
         processes = self._scan()
         began = time.monotonic()
-        shares = processes.exact_memory()
-        if sum(shares.values()) <= allowed:
+        if sum(processes.exact_memory().values()) <= allowed:
             self._next_scan += 4 * (time.monotonic() - began)  # the exact count is slow
             return
         with processes.frozen():
-            self._stop(self._heaviest(lambda pids: sum(shares.get(p, 0) for p in pids)), cause)
+            shares = processes.exact_memory()  # the job may have ended since the count
+            if sum(shares.values()) > allowed:
+                self._stop(self._heaviest(lambda pids: sum(shares.get(p, 0) for p in pids)), cause)
 
     def _stop_most_threads(self, allowed: int) -> None:
         processes = self._scan()
@@ -287,7 +288,7 @@ class Watcher:
             is_of_action = self._action != _NO_ACTION
             what = "All its processes were stopped."
         else:
-            self._known_processes.send(signal.SIGKILL, jobs.get(label, []))
+            self._known_processes.kill(jobs.get(label, []))
             if label == shell_label:
                 self.killed_shell = self.shell
             what = _describe(label, is_of_action, label in jobs)
