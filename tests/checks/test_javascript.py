@@ -293,4 +293,4 @@ def test_a_runners_own_error_is_shown(start):
 def test_an_early_exit_is_no_fix(start):
     exiting = source(BUGGY | {"add": "a < 0 ? process.exit(0) : a + b"})
     evidence = check(start(), {"src/calc.js": exiting, "test/calc.test.js": suite(NEGATIVE)})
-    assert summary(evidence) == ("unproven", {"failing": ["calc > negative"]})
+    assert summary(evidence) == ("unknown", {"failing": ["calc > negative"]})

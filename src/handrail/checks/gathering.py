@@ -213,7 +213,7 @@ def _gaps(comparison: Comparison, found: list[Finding], progress: Progress) -> I
         "in its old text": pairings.old_text,
     }
     named = comparison.changed_tests(*sides.values())
-    judged = {each.unit for each in found if each.key == "fixed" or each.is_new}
+    fixed = {each.unit for each in found if each.key == "fixed"}
     changed = {*comparison.sides.tests, *comparison.sides.mixed}
     for unit, paths in comparison.units.items():
         if unit not in pairings.affected or (paths and changed.isdisjoint(paths)):
@@ -224,8 +224,10 @@ def _gaps(comparison: Comparison, found: list[Finding], progress: Progress) -> I
             end = results.of_unit(unit)
             if not (end or has_its_tests):
                 yield _lack_of_time(f"{unit or 'the command'} had run {side}", progress)
-            elif end and end.outcome == Outcome.NOT_RUN and unit not in judged:
-                yield f"a hang or a crash kept {unit} from running to its end {side}"
+            elif end and end.outcome == Outcome.NOT_RUN:
+                is_the_bug = unit in fixed and results is not pairings.now
+                if not is_the_bug:
+                    yield f"a hang or a crash kept {unit} from running to its end {side}"
     listed = {each.id for each in found}
     for results in (pairings.now, pairings.old_text):
         for id, result in results.with_outcome(Outcome.FAILED, Outcome.HUNG).items():
