@@ -54,6 +54,7 @@ def at(clone: Path, commit: str) -> Iterator[None]:
 def check(clone: Path, commit: str, patch: bytes, home: str) -> dict:
     command = [sys.executable, "-m", "handrail", "check", "-", "--json"]
     env = os.environ | {"XDG_CACHE_HOME": f"{home}/cache", "XDG_STATE_HOME": f"{home}/state"}
+    env.setdefault("GOCACHE", str(Path.home() / ".cache/go-build"))  # as the plain command has it
     with at(clone, commit):
         began = time.monotonic()
         done = subprocess.run(command, cwd=clone, input=patch, env=env, capture_output=True)

@@ -47,6 +47,10 @@ def commands(tmp_path):
         ),
         (workflow({"run": "pytest", "working-directory": "tests"}), f"(cd tests && {USUAL})"),
         (workflow("pytest types"), USUAL),
+        (
+            workflow("pytest types") | {"tox.ini": "[testenv]\ncommands = pytest tests\n"},
+            f"{USUAL} tests && {USUAL} types",
+        ),
         (workflow("pytest -m benchmark"), USUAL),
         (workflow("pytest --db", services={"db": {}}), USUAL),
         ({".github/workflows/ci.yml": "jobs: ["}, USUAL),

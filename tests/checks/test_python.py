@@ -382,6 +382,9 @@ def test_make_gives_named_tests_and_its_linter_is_left_out(repo):
     evidence = check(repo, {"lib/calc.py": TRIPLED})
     assert evidence.regressed == ["tests/test_calc.py::Calc::test_double"]
     assert evidence.notes == ["These steps of `make test` were not run: ruff."]
+    tests = module(OLD | NEGATIVE, "import calc, made")
+    evidence = check(repo, {"lib/calc.py": FIXED, "tests/test_calc.py": tests}, test="make test")
+    assert summary(evidence) == ("fixes", {"fixed": ["test_negative"]})
 
 
 def test_the_usual_command_follows_one_of_the_projects_that_cannot_run(project):

@@ -10,7 +10,8 @@ from pathlib import Path
 from handrail.checks import choice
 from handrail.checks.command import TestCommand
 from handrail.checks.evidence import Evidence
-from handrail.checks.gathering import gather, obstacle
+from handrail.checks.gaps import obstacle
+from handrail.checks.gathering import gather
 from handrail.checks.progress import Progress
 from handrail.checks.snapshot import Snapshot
 from handrail.config.settings import Settings

@@ -5,7 +5,7 @@ import posixpath
 import re
 import threading
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from handrail.checks import project_files
 from handrail.checks.command import TestCommand
@@ -103,30 +103,57 @@ def _size(command: TestCommand, files: Snapshot) -> int:
 def _own_commands(
     runner: Runner, jobs: list[list[Step]], files: Snapshot, probe: Probe
 ) -> list[str]:
-    """From each job that runs most of the runner's tests, its builds and its tests."""
+    """The job that runs the most of the runner's tests, and any that run others, with the builds.
+
+    Together they must run most of them.
+    """
     paths = [path for each in runner.units(files).values() for path in each]
-    ranked = []
-    for job in jobs:
-        taken: list[Step] = []
-        tests: list[Step] = []
-        for step in job:
-            if runner.recognises(step.words):
-                if (words := runner.own_step(step.words, probe)) is not None:
-                    tests.append(replace(step, words=words))
-            elif not tests and _BUILD.fullmatch(" ".join(step.words)):
-                taken.append(step)
-        covered = {path for path in paths if any(_covers(step, path, files) for step in tests)}
-        if tests and 2 * len(covered) >= len(paths):
-            texts = [_joined([*taken, *tests]), _joined(tests)]
-            ranked.append(((len(covered), "doctest" in texts[0], len(taken)), texts))
-    ranked.sort(key=lambda each: each[0], reverse=True)
-    commands = [text for _, texts in ranked[:2] for text in texts]
+    found = [_runners_job(runner, job, paths, files, probe) for job in jobs]
+    chosen: list[_Job] = []
+    covered: set[str] = set()
+    for job in sorted(found, key=lambda each: each.worth, reverse=True):
+        if job.tests and (not chosen or job.covered - covered):
+            chosen.append(job)
+            covered |= job.covered
+    commands = []
+    if chosen and 2 * len(covered) >= len(paths):
+        tests = [step for job in chosen for step in job.tests]
+        commands = [_joined([*chosen[0].builds, *tests]), _joined(tests)]
     # A Makefile's own variables and generated files come only with `make` itself.
     if jobs and (target := project_files.make_target(files)):
         recipe = project_files.make_recipe(files, target)
         if any(runner.recognises(step.words) for step in jobs[-1]) and not _FETCHES.search(recipe):
             commands.insert(0, f"make {target}")
     return commands
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What a job of the project's files does for one runner."""
+
+    builds: list[Step]
+    tests: list[Step]
+    covered: set[str]  # the test files that it may run
+
+    @property
+    def worth(self) -> tuple[int, ...]:
+        has_doctests = "doctest" in _joined(self.tests)
+        return bool(self.tests), len(self.covered), has_doctests, len(self.builds)
+
+
+def _runners_job(
+    runner: Runner, steps: list[Step], paths: list[str], files: Snapshot, probe: Probe
+) -> _Job:
+    builds: list[Step] = []
+    tests: list[Step] = []
+    for step in steps:
+        if runner.recognises(step.words):
+            if (words := runner.own_step(step.words, probe)) is not None:
+                tests.append(replace(step, words=words))
+        elif not tests and _BUILD.fullmatch(" ".join(step.words)):
+            builds.append(step)
+    covered = {path for path in paths if any(_covers(step, path, files) for step in tests)}
+    return _Job(builds, tests, covered)
 
 
 def _covers(step: Step, path: str, files: Snapshot) -> bool:

@@ -131,12 +131,12 @@ class Comparison:
         """A file that turned out to hold no test may be a helper of others."""
         units = self.units
         affected = self.sides.affected(units, self.new)
-        if self.is_watched:
-            affected.discard(COMMAND)
-        elif any(each.runs for each in self.executors) and (self.sides.tests or self.sides.mixed):
-            affected.add(COMMAND)
         self.pairings.affected |= affected
-        return [unit for unit in dict.fromkeys([*units, COMMAND]) if unit in affected]
+        if self.is_watched:
+            self.pairings.affected.discard(COMMAND)
+        elif any(each.runs for each in self.executors) and (self.sides.tests or self.sides.mixed):
+            self.pairings.affected.add(COMMAND)
+        return [unit for unit in dict.fromkeys([*units, COMMAND]) if unit in self.pairings.affected]
 
     def _left(
         self, files: Snapshot, results: Results, units: Iterable[str], is_whole: bool = False
