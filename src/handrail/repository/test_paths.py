@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 _FOLDERS = {"test", "tests", "testing", "spec", "specs", "__tests__"}
 _DATA = re.compile(r"(^|/)(__snapshots__|__mocks__|__fixtures__|testdata|tap-snapshots)/|\.snap$")
-_MODULE = re.compile(r"(^|/)(test_[^/]*|tests?\.\w+)$|([._](test|spec)|\wTests?)\.\w+$")
+_MODULE = re.compile(r"(^|/)(test_[^/]*|tests?\.\w+)$|([._](test|unittest|spec)|\wTests?)\.\w+$")
 # These languages mark their tests by the file's name, and ship packages such as `django/test`.
 _NAMED_TESTS = (".py", ".pyi", ".go", ".rs")
 _DOCS = re.compile(

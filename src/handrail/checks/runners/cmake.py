@@ -55,6 +55,14 @@ class CMake(Runner):
         commands = [_command(shlex.split(step), files) for step in steps if "'" not in step]
         return [*commands[:1], *usual]
 
+    def configures_tests(self, path: str, old: Snapshot, new: Snapshot) -> bool:
+        """The source of a program that CTest runs, if its name has to do with tests."""
+        stem = posixpath.basename(path).partition(".")[0]
+        if "test" not in stem.lower() or not path.endswith(self.suffixes):
+            return False
+        text = "\n".join(new.texts(_scripts(new)).values())
+        return bool(re.search(rf"(?i)add_test\s*\([^)]*\b{re.escape(stem)}\b", text))
+
     def watch(self, selection: Selection, files: Snapshot) -> str:
         return "export CTEST_OUTPUT_ON_FAILURE=1; shim ctest.sh ctest"
 
