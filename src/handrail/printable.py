@@ -10,7 +10,7 @@ def visible(text: str) -> str:
 
     Tabs, line feeds and spaces of every width are kept.
     """
-    if text.isprintable():
+    if text.replace("\n", "").replace("\t", "").isprintable():
         return text
     return "".join(c if _is_harmless(c) else ascii(c)[1:-1] for c in text)
 

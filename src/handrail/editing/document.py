@@ -38,6 +38,7 @@ class Document:
     bom: str = ""
 
     @classmethod
+    @lru_cache(maxsize=2)  # a model pages through a file, and an edit reads it several times
     def from_bytes(cls, data: bytes) -> "Document":
         text = data.decode("utf-8", "surrogateescape")
         bom = _BOM if text.startswith(_BOM) else ""

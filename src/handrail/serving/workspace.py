@@ -2,11 +2,9 @@
 
 import contextlib
 import os
-import tempfile
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from handrail.aci.command import Command
@@ -15,7 +13,7 @@ from handrail.episode.episode import Episode
 from handrail.errors import Cancelled, HandrailError, InputError
 from handrail.models.wire import Sdk, tool_schema
 from handrail.repository.locating import existing_folder
-from handrail.repository.removal import remove_tree
+from handrail.repository.removal import scratch_folder
 from handrail.serving.episodes import open_episode, settings_for_folder
 
 
@@ -37,15 +35,13 @@ class Workspace(contextlib.AbstractContextManager["Workspace"]):
         chosen = {"sandbox.kind": sandbox} if sandbox else {}
         folder = existing_folder(path)
         loaded, mode = settings_for_folder(folder, preset, {**(settings or {}), **chosen})
-        run = Path(tempfile.mkdtemp(prefix="handrail-"))
-        try:
+        with contextlib.ExitStack() as stack:
+            run = stack.enter_context(scratch_folder())
             self._episode = open_episode("workspace", folder, loaded, mode, run, commands)
-        except BaseException:
-            remove_tree(run)
-            raise
+            stack.callback(_clean_up, self._episode)
+            self._finalizer = weakref.finalize(self, stack.pop_all().close)
         self._episode.is_durable = False  # its log is thrown away
         self._calls: set[threading.Event] = set()
-        self._finalizer = weakref.finalize(self, _clean_up, self._episode)
 
     def run(self, action: str, timeout: float | None = None) -> Observation:
         """Run a shell command line, in which the interface's commands can be used."""
@@ -96,4 +92,3 @@ def _clean_up(episode: Episode) -> None:
             episode.close_site()
     finally:
         episode.release()
-        remove_tree(episode.folder)
