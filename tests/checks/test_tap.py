@@ -2,7 +2,7 @@
 
 import pytest
 
-from handrail.checks.runners.tap import tap_events
+from handrail.checks.runners.tap import Tap, tap_events
 
 FLAT = "1..3\nok 1 adds\nnot ok 2 adds\n# (in test file calc.bats)\nok 3 divides # skip later\n"
 GROUPED = """\
@@ -41,3 +41,14 @@ not ok 1 - calc
 )
 def test_tests_are_read(output, expected):
     assert {each.id: each.event for each in tap_events(output)} == expected
+
+
+def test_a_failing_file_of_tap_is_kept_beside_one_that_was_not_wanted():
+    report = (
+        "handrail: session .\n"
+        "# Subtest: a.js\n    not ok 1 - should be equal\nnot ok 1 - a.js # time=1ms\n"
+        "# Subtest: b.js\n    1..0 # SKIP handrail: not wanted\n"
+        "ok 2 - b.js # SKIP handrail: not wanted\n"
+    )
+    events = [(each.event, each.unit) for each in Tap().events(report.encode(), None)]
+    assert events == [("failed", "a.js"), ("unit_done", "a.js")]

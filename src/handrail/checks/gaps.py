@@ -165,13 +165,20 @@ def _blind_spots(comparison: Comparison) -> Iterator[str]:
             yield f"the command fails before it gets to {unit} ({end.message})"
         elif unit not in reported and is_changed:
             yield f"the command runs no test of {unit}. Name one that does with --test CMD"
+    ran = {each.unit for each in now.with_outcome(Outcome.PASSED).values()}
+    for unit in sorted(ran & pairings.affected - pairings.old_source.units):
+        end = pairings.old_source.of_unit(unit)
+        if end and end.outcome == Outcome.ABSENT:
+            yield f"no test of {unit} was reported without the patch"
 
 
 def left_out(comparison: Comparison) -> Iterator[str]:
     now = comparison.pairings.now
+    reported = comparison.pairings.units
     for unit, paths in comparison.units.items():
         end = now.of_unit(unit)
-        has_tests = unit in now.found or any(map(is_named_as_test, paths))
+        # Until the runner has said which files hold tests, any of them may.
+        has_tests = unit in reported or not now.found or any(map(is_named_as_test, paths))
         if unit and has_tests and (not end or end.outcome == Outcome.NOT_RUN):
             yield unit
 

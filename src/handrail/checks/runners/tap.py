@@ -28,7 +28,7 @@ class Tap(Runner):
             folder, _, text = session.partition("\n")
             for point in _points(text):
                 unit = posixpath.normpath(posixpath.join(folder, point.name))
-                if _UNWANTED in point.output:
+                if point.skipped and _UNWANTED in point.output:
                     continue
                 if point.failed and not point.inner:
                     yield TestEvent(event="unloadable", unit=unit, **_why(point))
@@ -73,7 +73,7 @@ def _points(text: str) -> list[_Point]:
         found = None if yaml_end else _POINT.fullmatch(line)
         if line == yaml_end:
             yaml_end = None
-        elif line.strip() == "---":
+        elif not yaml_end and line.strip() == "---":
             yaml_end = line.replace("---", "...")
         elif found:
             depth = len(found[1])
