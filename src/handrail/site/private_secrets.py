@@ -37,7 +37,7 @@ _REMEMBERED = "private.json"
 
 
 class PrivateSecrets:
-    """Searches every file of a folder, and every git object that no branch holds.
+    """Searches the files of a folder, and every git object that no branch holds.
 
     The search runs in the background, and a later one reads only what has changed. It is repeated
     whenever a text shows a new value under a telling name, so it does not matter when or where the
