@@ -114,7 +114,7 @@ def test_text_typed_ahead_answers_no_question_and_can_be_recalled(shell, tmp_pat
 @pytest.mark.parametrize("ending", ["submit", "piped", "Ctrl-C", "SIGTERM", "SIGQUIT", "crash"])
 def test_text_typed_while_the_model_works_is_shown_at_any_end(shell, tmp_path, nap, ending):
     if ending == "crash":
-        broken = "import handrail.cli.outcome as closing\nclosing.close = lambda *_: 1 / 0\n"
+        broken = "from handrail.cli import outcome\noutcome._close = lambda *_: 1 / 0\n"
         write(tmp_path, {"site/sitecustomize.py": broken})
         shell.child.sendline(f"export PYTHONPATH={tmp_path}/site:$PYTHONPATH")
         shell.see("ready% ")

@@ -219,7 +219,7 @@ def test_leaving_early_is_no_fix_whatever_starts_the_runner(own, tmp_path, comma
     old = "import unittest, calc\nclass T(unittest.TestCase):\n"
     old += "    def test(self): assert calc.add(1, 2) == 3\n"
     old += "if __name__ == '__main__': unittest.main()\n"
-    make_repo(tmp_path / "calc", {"tests/test_old.py": old})
+    make_repo(tmp_path / "calc", {"tests/test_old.py": old, "Makefile": f"test:\n\t{PYTEST}\n"})
     task = own(test_command=f"export PYTHONPATH=$PWD:$PYTHONPATH; {command}")
     assert not grade(task, before_source("import os; os._exit(0)")).resolved
     assert grade(task, GOLD).resolved
