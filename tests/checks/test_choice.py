@@ -46,6 +46,7 @@ def commands(tmp_path):
             f"A='b c' {USUAL}",
         ),
         (workflow({"run": "pytest", "working-directory": "tests"}), f"(cd tests && {USUAL})"),
+        (workflow("pytest tests", "ARCH=386 pytest tests"), f"{USUAL} tests"),
         (workflow("pytest types"), USUAL),
         (
             workflow("pytest types") | {"tox.ini": "[testenv]\ncommands = pytest tests\n"},

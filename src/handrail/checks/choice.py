@@ -148,7 +148,10 @@ def _runners_job(
     tests: list[Step] = []
     for step in steps:
         if runner.recognises(step.words):
-            if (words := runner.own_step(step.words, probe)) is not None:
+            words = runner.own_step(step.words, probe)
+            # A step that differs only in its variables tries another platform or version.
+            is_repeat = any((each.words, each.folder) == (words, step.folder) for each in tests)
+            if words is not None and not is_repeat:
                 tests.append(replace(step, words=words))
         elif not tests and _BUILD.fullmatch(" ".join(step.words)):
             builds.append(step)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from handrail.checks.command import TestCommand
 from handrail.checks.progress import Progress
-from handrail.checks.results import COMMAND, ENDINGS, Outcome, Results, TestResult, without_run
+from handrail.checks.results import COMMAND, ENDINGS, Outcome, Results, TestResult
 from handrail.checks.runners.base import Selection
 from handrail.checks.snapshot import Snapshot
 from handrail.checks.watching import CommandRun, Deadline, Watch, offer_reporters, unfinished
@@ -79,7 +79,7 @@ class Executor:
             known = len(results.tests)
             results.add(run.events)
             results.foreign = results.foreign or self._stale_build(run)
-            if run.stop and any(each.id != without_run(each.id) for each in run.events):
+            if run.stop and run.repeats_units:
                 # The command runs its tests several times, so any unit may have had more to come.
                 results.ended = {u: TestResult(Outcome.NOT_RUN, u) for u in results.ended}
             if run.stop in ("time", "enough"):

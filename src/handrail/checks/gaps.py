@@ -94,7 +94,13 @@ def _why_nothing_ran(comparison: Comparison, site: Site, progress: Progress) -> 
     if unloadable := [each for results in pairings.every for each in results.unloadable.values()]:
         return f"no test could be loaded ({unloadable[0].message}). {advice}"
     if not runs or any(run.stop for run in runs):
-        return _lack_of_time("any test had finished", progress)
+        output = runs[0].done.output.strip() if runs else ""
+        last_words = output.rpartition("\n")[2].strip()[:200]
+        where = f" (it had got to: {last_words})" if last_words else ""
+        cause = _lack_of_time(f"any test had finished{where}", progress)
+        if progress.wants_end.is_set():
+            return cause
+        return f"{cause}, or name a narrower command with --test CMD"
     if failure := pairings.now.with_outcome(Outcome.FAILED).get(pairings.command):
         return f"the command fails with and without the patch ({failure.message}). {advice}"
     return "the command ran no test. Name the project's test command with --test CMD"

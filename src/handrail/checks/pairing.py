@@ -233,7 +233,8 @@ class Comparison:
         share = min(0.7, 1 - self._reserve / max(self._deadline - time.monotonic(), 0.01))
         if share < 0.2 and pairings.now.tests:
             return
-        do = partial(self._do, "Running the other tests", max(share, 0.2))
+        title = "Running the other tests" if affected else "Running the tests"
+        do = partial(self._do, title, max(share, 0.2))
         if not (self.is_large or self._memory.seconds):
             before = self._left(self.old, pairings.before, self.units, is_whole=True)
             do([*old_text, *jobs], before)

@@ -166,13 +166,9 @@ class Results:
         return renamed
 
 
-def without_run(id: str) -> str:
-    return _LATER_RUN.sub("", id)
-
-
 def without_case(id: str) -> str:
     """The id of the function of which this test is one case, or one run."""
-    return without_run(id).partition("[")[0]
+    return _LATER_RUN.sub("", id).partition("[")[0]
 
 
 def numbered_by_session(events: Iterable[TestEvent]) -> list[TestEvent]:

@@ -61,6 +61,12 @@ class CommandRun:
         return any(each.can_skip for each in self.events)
 
     @property
+    def repeats_units(self) -> bool:
+        """Whether the command has come to some unit in more than one session."""
+        visits = {(e.unit, e.session) for e in self.events if e.event in ("found", "loading")}
+        return len(visits) > len({unit for unit, _ in visits})
+
+    @property
     def has_crashed(self) -> bool:
         """Whether a runner began, and did not come to its end."""
         kinds = [each.event for each in self.events]

@@ -20,6 +20,9 @@ function emit(event, { unit = "", id = "", message, output = "", seconds = 0, pr
   output = plain(String(output).slice(0, 6000));
   const lines = output.split("\n").map((line) => line.trim()).filter(Boolean);
   message ??= lines.find((line) => /^\w*Error\b|^Cannot find|\berror TS/.test(line)) ?? lines[0];
+  // Jest's first line names only the matcher.
+  const values = lines.filter((line) => /^(Expected|Received)[\w ]*: /.test(line)).slice(0, 2);
+  if (values.length && message.includes("expect(")) message = values.join(", ");
   const fields = { event, unit, id: plain(id), message: plain(message ?? ""), output, seconds };
   appendFileSync(report, `${stringify({ ...fields, session, provisional })}\n`);
 }
