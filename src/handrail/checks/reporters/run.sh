@@ -10,8 +10,7 @@ shim() {
     local script=$1 name program
     shift
     for name; do
-        hash "$name" 2>/dev/null || continue
-        program=${BASH_CMDS[$name]}
+        program=$(type -P "$name") || continue
         printf '#!%s\nprogram=%q\n. %q\nexec "$program" "$@"\n' \
             "$BASH" "$program" "$HANDRAIL_REPORTERS/$script" >"$HANDRAIL_SHIMS/$name"
     done

@@ -13,7 +13,8 @@ function ownPackage() {
   }
 }
 
-if (env.HANDRAIL_RESULTS && require("worker_threads").isMainThread) {
+// A Node.js before 16.9 could not load the reporters, so it runs unwatched.
+if (env.HANDRAIL_RESULTS && Object.hasOwn && require("worker_threads").isMainThread) {
   require("./launch.cjs")(ownPackage());
 } else if (env.HANDRAIL_RUNNER === "mocha" && ownPackage().name === "mocha") {
   require("./mocha.cjs")(ownPackage().folder);

@@ -45,4 +45,5 @@ def _run_the_pythons_own():
 
 
 _kept_alive = _run_the_pythons_own()
-sys.meta_path.insert(0, _Finder)
+if sys.version_info >= (3, 6):  # an older Python runs unwatched
+    sys.meta_path.insert(0, _Finder)
