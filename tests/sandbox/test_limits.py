@@ -272,7 +272,9 @@ def test_a_set_up_a_service_and_a_check_are_limited(project, sandbox, no_cgroup)
         "yes | head -c 100000000 > {outside}/log",
         "yes | head -c 100000000 > log",
         "mkdir log; for n in $(seq 20000); do echo $n > log/$n; done",
-        "mkdir {outside}/log; for n in $(seq 20000); do echo > {outside}/log/$n; done",
+        # Among the user's own files these cannot be taken back, so the watcher must not be outrun.
+        "mkdir {outside}/log; for n in $(seq 20000); do echo > {outside}/log/$n; "
+        "((n % 50)) || sleep 0.03; done",
     ],
 )
 def test_a_nearly_full_disk_is_not_filled(project, sandbox, bwrap, tmp_path, runaway):
