@@ -3,10 +3,13 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
 import handrail
+from handrail.repository.checkpoints import Checkpoints
+from handrail.repository.store import Store
 from tests.scripting import FIX, PROJECT, patch_at
 from tests.support import contents, git, make_repo, write
 
@@ -200,3 +203,19 @@ def test_a_masked_file_stays_out_of_git_and_of_the_patch(repo, play):
     result, seen = play(repo, "git status -s; git checkout -- .; cat .env*", "echo a > .env", FIX)
     assert seen[0] == "PORT=80"
     assert result.files == ["calc.py"]
+
+
+def test_a_quick_checkpoint_looks_in_a_folder_that_was_made_just_after_the_last(tmp_path):
+    folder = write(tmp_path / "work", {"a.txt": ""})
+    store = Store.create(tmp_path / "store")
+    checkpoints = Checkpoints(store, folder, tmp_path / "index", lambda name: False)
+    checkpoints.begin({"a.txt": (folder / "a.txt").stat()}, {})
+    time.sleep(1 - time.time() % 1)  # so that the look and the new folder share a second
+    write(folder, {"b.log": "", ".gitignore": "*.log"})
+    for _ in range(2):  # the second leaves the top folder cached
+        checkpoints.take(quickly=True)
+    write(folder, {"deep/er/c.txt": ""})
+    time.sleep(1)
+    checkpoints.take_only(["deep/er/c.txt"])
+    write(folder, {"deep/er/d.txt": ""})
+    assert "deep/er/d.txt" in store.entries(checkpoints.take(quickly=True))

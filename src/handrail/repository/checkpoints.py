@@ -132,8 +132,13 @@ class Checkpoints:
         """The known files that may have changed, and the new ones."""
         # diff-files, unlike `ls-files --modified`, reads no file whose size or time has changed.
         known = self._git("diff-files", "-z", "--name-only", "--", *among)
-        new = self._git("ls-files", "-z", "-o", "--exclude-standard", "--", *among)
-        return names(known), [name for name in names(new) if not self._is_excluded(name)]
+        others = self._git("ls-files", "-z", "-o", "--exclude-standard", "--", *among)
+        new = [name for name in names(others) if not self._is_excluded(name)]
+        # The cache of `_status` tells a folder's times by the second. Once the index is written
+        # again, it would never see a folder that was made in the second of its last look.
+        if any("/" in name for name in new):
+            self._git("update-index", "--no-untracked-cache")
+        return names(known), new
 
     def _status(self) -> tuple[list[str], list[str]]:
         cache = ("-c", "core.untrackedCache=true", "-c", "status.showUntrackedFiles=all")

@@ -86,7 +86,9 @@ class Tree:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Go to a checkpoint. Git writes the files, so this is safe only before the model acts."""
+        changes = self._blueprint.store.changes(self.checkpoints.latest, checkpoint.tree)
         self.checkpoints.restore(checkpoint.tree)
+        self._outdate_builds(change.path for change in changes)
         if checkpoint.git and checkpoint.git != self.git.save():
             self.git.restore(checkpoint.git)
 

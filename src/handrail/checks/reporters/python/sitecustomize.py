@@ -45,5 +45,5 @@ def _run_the_pythons_own():
 
 
 _kept_alive = _run_the_pythons_own()
-if sys.version_info >= (3, 6):  # an older Python runs unwatched
+if sys.hexversion >= 0x03060000:  # A Python before 3.6 runs unwatched.
     sys.meta_path.insert(0, _Finder)
