@@ -19,7 +19,7 @@ from tests.scripting import model_flags, sent
 from tests.servers import Say, ScriptedServer
 from tests.support import contents, git, make_repo, need_program, write
 
-UNITTEST = TestCommand.of("python -m unittest")
+COMMAND = TestCommand.of("python -m unittest")
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("bwrap")]
 
 BUGGY = "def add(a, b):\n    return abs(a) + b\n"
@@ -238,7 +238,7 @@ def test_the_issue_gives_the_names_and_words_that_the_tests_need(repo, tmp_path)
     checkout, store = history.open_checkout(repo), Store.create(tmp_path / "store")
     store.borrow(checkout.object_folders())
     (latest,) = history.commits(checkout, None)
-    change = history.separate(latest, *history.versions(store, latest), UNITTEST)
+    change = history.separate(latest, *history.versions(store, latest), COMMAND)
     assert statement.with_interface(change, "Add divide") == (
         "Add divide\n\nThe tests use these new files: `ratios.py`.\n\n"
         "The tests use these new names: `strict_zero`.\n\n"
@@ -254,7 +254,7 @@ def test_an_old_name_that_is_newly_exported_is_given(repo, tmp_path):
     checkout, store = history.open_checkout(repo), Store.create(tmp_path / "store")
     store.borrow(checkout.object_folders())
     latest = next(iter(history.commits(checkout, None)))
-    change = history.separate(latest, *history.versions(store, latest), UNITTEST)
+    change = history.separate(latest, *history.versions(store, latest), COMMAND)
     assert statement.with_interface(change, "More").endswith("new names: `third`.")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from handrail.checks import choice
 from handrail.checks.checker import Checker
 from handrail.checks.command import TestCommand
+from handrail.checks.results import COMMAND
 from handrail.checks.snapshot import Snapshot
 from handrail.config.settings import Settings
 from handrail.errors import SandboxError
@@ -130,8 +131,8 @@ class Miner:
         suites = choice.choose(self._environment.tests, [new, old], commit.paths, probe)
         if not (commands := [alternatives[0] for alternatives in suites]):
             raise CannotRun("no test runner was found; name the command with --test")
-        # An unknown command, such as a linter, claims every test, so it comes last.
-        for command in sorted(commands, key=lambda each: not each.runners):
+        # A command with no known units, such as a linter, claims every test, so it comes last.
+        for command in sorted(commands, key=lambda each: COMMAND in each.units(new)):
             collected = (path for paths in command.units(new).values() for path in paths)
             if not set(commit.paths).isdisjoint(collected):
                 return command
