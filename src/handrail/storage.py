@@ -2,14 +2,17 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TextIO
 
 import platformdirs
 
 from handrail.errors import InputError
+
+_CLAIM_TRIES = 10
 
 
 def runs_folder() -> Path:
@@ -68,8 +71,11 @@ def replacing(file: Path) -> Iterator[Path]:
 
 def claim(file: IO[Any], if_in_use: str) -> None:
     """Lock an open file until it is closed, or close it and raise InputError with this message."""
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        raise InputError(if_in_use) from None
+    # A killed process's child holds its locks until that starts its own program.
+    for _ in range(_CLAIM_TRIES):
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        time.sleep(0.05)
+    file.close()
+    raise InputError(if_in_use)
