@@ -76,7 +76,7 @@ def detect(
     suites: dict[str, Alternatives] = {}
     for runner in all_runners():
         usual = next(filter(None, (runner.usual_commands(each, probe) for each in versions)), [])
-        own = _own_commands(runner, jobs, first, probe)
+        own = _own_commands(runner, jobs, first, probe) if jobs else []
         if texts := runner.arranged(own, usual, first):
             if build := runner.rebuild(first, changed, probe):
                 texts = [*(f"{build} && {text}" for text in texts[:2]), *texts]
@@ -120,7 +120,7 @@ def _own_commands(
         tests = [step for job in chosen for step in job.tests]
         commands = [_joined([*chosen[0].builds, *tests]), _joined(tests)]
     # A Makefile's own variables and generated files come only with `make` itself.
-    if jobs and (target := project_files.make_target(files)):
+    if target := project_files.make_target(files):
         recipe = project_files.make_recipe(files, target)
         if any(runner.recognises(step.words) for step in jobs[-1]) and not _FETCHES.search(recipe):
             commands.insert(0, f"make {target}")
