@@ -421,3 +421,12 @@ def test_a_second_check_runs_the_start_again_only_where_the_patch_differs(projec
     assert verdict_and_results(FIXED) == ("unproven", 6)
     assert verdict_and_results(f"{FIXED}# A comment.\n") == ("unproven", 3)
     assert verdict_and_results(TRIPLED)[0] == "regresses"
+
+
+def test_a_changed_fixture_that_had_no_time_on_the_old_source_is_unknown(repo):
+    test = "import calc\ndef test(): assert calc.add(int(open('tests/n').read()), 0) < 9\n"
+    slow = "import time\ntime.sleep(600)\n" + BUGGY
+    make_repo(repo, {"calc.py": slow, "tests/test_calc.py": test, "tests/n": "1"})
+    evidence = check(repo, {"calc.py": FIXED, "tests/n": "-9"}, {"agent.check_time": 12})
+    assert evidence.verdict == "unknown"
+    assert "time ran out before tests/test_calc.py had run on both sides" in evidence.cause

@@ -15,6 +15,7 @@ from handrail.sandbox.unreachable import ports_kept_out, server_advice
 from handrail.site.site import Site
 
 _MORE_TIME = "Allow more with --check-time SECONDS"
+_MOST_TO_RUN_WHOLE = 100  # units
 _BLAMING = ("regressed", "silenced")
 _DECIDING = (*_BLAMING, "rewritten", "fixed")
 
@@ -171,6 +172,12 @@ def _blind_spots(comparison: Comparison) -> Iterator[str]:
             yield f"the command fails before it gets to {unit} ({end.message})"
         elif unit not in reported and is_changed:
             yield f"the command runs no test of {unit}. Name one that does with --test CMD"
+    # A changed fixture is a changed test too, unless the suite is known to be too large.
+    users = pairings.affected.intersection(comparison.units).difference(comparison.sides.tests)
+    is_large = len(reported) > _MOST_TO_RUN_WHOLE or len(users) > _MOST_TO_RUN_WHOLE
+    for unit in sorted(users):
+        if not (is_large or (now.of_unit(unit) and pairings.old_source.of_unit(unit))):
+            yield f"time ran out before {unit} had run on both sides. {_MORE_TIME}"
     ran = {each.unit for each in now.with_outcome(Outcome.PASSED).values()}
     for unit in sorted(ran & pairings.affected - pairings.old_source.units):
         end = pairings.old_source.of_unit(unit)
