@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from handrail.checks.findings import Finding, findings
-from handrail.checks.pairing import Comparison
+from handrail.checks.pairing import DECIDING, LARGE_SUITE, Comparison
 from handrail.checks.progress import Progress
 from handrail.checks.results import COMMAND, Outcome
 from handrail.printable import listed
@@ -15,9 +15,7 @@ from handrail.sandbox.unreachable import ports_kept_out, server_advice
 from handrail.site.site import Site
 
 _MORE_TIME = "Allow more with --check-time SECONDS"
-_MOST_TO_RUN_WHOLE = 100  # units
 _BLAMING = ("regressed", "silenced")
-_DECIDING = (*_BLAMING, "rewritten", "fixed")
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Judgement:
 
     @property
     def is_conclusive(self) -> bool:
-        return not self.gap or any(each.key in _DECIDING for each in self.findings)
+        return not self.gap or any(each.key in DECIDING for each in self.findings)
 
     @property
     def worth(self) -> tuple[bool, ...]:
@@ -49,7 +47,7 @@ def judge(comparison: Comparison, site: Site, progress: Progress) -> Judgement:
         return Judgement(comparison, [], cause, has_run=False)
     found = findings(comparison.pairings)
     gap = next(_gaps(comparison, found, progress), None)
-    if not (gap or any(each.key in _DECIDING for each in found)):
+    if not (gap or any(each.key in DECIDING for each in found)):
         gap = next(_blind_spots(comparison), None)
     return Judgement(comparison, found, gap)
 
@@ -138,11 +136,11 @@ def _gaps(comparison: Comparison, found: list[Finding], progress: Progress) -> I
                 is_the_bug = unit in fixed and results is not pairings.now
                 if not is_the_bug:
                     yield f"a hang or a crash kept {unit} from running to its end {side}"
-    listed = {each.id for each in found}
+    judged = {each.id for each in found}
     for results in (pairings.now, pairings.old_text):
         for id, result in results.with_outcome(Outcome.FAILED, Outcome.HUNG).items():
             before = pairings.before.of(id, result.unit)
-            if id in listed or before.outcome == Outcome.HUNG:
+            if id in judged or before.outcome == Outcome.HUNG:
                 continue
             if before.outcome == Outcome.NOT_RUN:
                 yield _lack_of_time(f"the failure of {id} was compared with the start", progress)
@@ -174,7 +172,7 @@ def _blind_spots(comparison: Comparison) -> Iterator[str]:
             yield f"the command runs no test of {unit}. Name one that does with --test CMD"
     # A changed fixture is a changed test too, unless the suite is known to be too large.
     users = pairings.affected.intersection(comparison.units).difference(comparison.sides.tests)
-    is_large = len(reported) > _MOST_TO_RUN_WHOLE or len(users) > _MOST_TO_RUN_WHOLE
+    is_large = len(reported) > LARGE_SUITE or len(users) > LARGE_SUITE
     for unit in sorted(users):
         if not (is_large or (now.of_unit(unit) and pairings.old_source.of_unit(unit))):
             yield f"time ran out before {unit} had run on both sides. {_MORE_TIME}"

@@ -19,11 +19,11 @@ from handrail.checks.watching import Deadline
 from handrail.repository.programs import side_by_side
 
 _ORDERED_SUITE = 30  # units; a smaller suite runs in its own order
-_LARGE_SUITE = 100  # units
+LARGE_SUITE = 100  # units
 _MOST_REPEATED = 100  # tests
 _CLOSING_SHARE = 0.05  # of the time, for stopping and removing the sites
 _JUDGING_SHARE = 0.2  # of the time, in which no more of the other tests are begun
-_MATTER = ("regressed", "silenced", "rewritten", "fixed")
+DECIDING = ("regressed", "silenced", "rewritten", "fixed")
 _FAILURES = (Outcome.FAILED, Outcome.HUNG)
 
 
@@ -65,7 +65,7 @@ class Comparison:
         new_units = command.units(new)
         self._likely_units = old_units | new_units
         self._is_ordered = len(new_units) > _ORDERED_SUITE
-        self.is_large = len(new_units) > _LARGE_SUITE
+        self.is_large = len(new_units) > LARGE_SUITE
         ranked = rank(new_units, sides, old, new, follows_imports=self._is_ordered)
         self._ranked = [*(old_units.keys() - new_units.keys()), *ranked]
         unpaired = set(sides.source) - set(sides.mixed)
@@ -187,7 +187,7 @@ class Comparison:
             now = time.monotonic()
             # An early job is the more important, so it may take more than an equal share.
             end = now + (until - now) * min(1, 1.4 / (len(jobs) - number))
-            executor.is_batched = len(job.selection.units) > _LARGE_SUITE / 2 and self.is_large
+            executor.is_batched = len(job.selection.units) > LARGE_SUITE / 2 and self.is_large
             executor.move_to(job.files, job.afresh)
             deadline = Deadline(max(end, now + 0.5), self._deadline)
             found.append(executor.run(job.selection, deadline, job.test_timeout))
@@ -225,7 +225,7 @@ class Comparison:
     def _run_others(self) -> None:
         """The rest of the suite on the patched project, while the other site does what it can."""
         pairings = self.pairings
-        affected = self._reached(self._find_affected())
+        affected = dict.fromkeys(self._reached(self._find_affected()))
         others = [unit for unit in self.units if unit not in affected]
         old_text = self._left(self._old_tests, pairings.old_text, affected)
         jobs = self._left(self.new, pairings.now, others, is_whole=True)
@@ -326,9 +326,9 @@ class Comparison:
     def _repeat(self) -> None:
         """Run each test that matters twice more, in the pairings on which its finding rests."""
         pairings = self.pairings
-        found = [e for e in findings(pairings) if e.key in _MATTER and e.id not in self._repeated]
+        found = [e for e in findings(pairings) if e.key in DECIDING and e.id not in self._repeated]
         self._repeated.update(each.id for each in found)
-        found = sorted(found, key=lambda each: _MATTER.index(each.key))[:_MOST_REPEATED]
+        found = sorted(found, key=lambda each: DECIDING.index(each.key))[:_MOST_REPEATED]
         needed: dict[Snapshot, Results] = {}
         for key, id, unit, paired, _ in found:
             pairs = [(self.new, paired.now)]

@@ -35,6 +35,8 @@ _POLL_SECONDS = 0.25
 _VARIABLES = {"CI": "true", "TERM": "xterm", "PYTHONHASHSEED": "0", "DJANGO_TEST_PROCESSES": "1"}
 _UNSET = ("NO_COLOR", "PAGER", "GIT_PAGER")
 
+Stop = Literal["", "time", "hang", "slow unit", "enough"]
+
 
 @dataclass(frozen=True)
 class Deadline:
@@ -49,7 +51,7 @@ class CommandRun:
     events: list[TestEvent]
     done: Execution  # with the end of the output
     log: str  # all of the output
-    stop: Literal["", "time", "hang", "slow unit", "enough"]  # why it did not end by itself
+    stop: Stop  # why it did not end by itself
 
     @property
     def is_watched(self) -> bool:
@@ -107,10 +109,10 @@ class Watch(threading.Event):
         self._cancel = cancel
         self._folder = f"{_RESULTS}/{uuid.uuid4().hex[:8]}"
         self._looked = self._progressed = self._unit_began = time.monotonic()
-        self._events: list[TestEvent] = []
+        self._event_count = 0
         self._can_resume = False
         self._unit: str | None = None
-        self._stop: Literal["", "time", "hang", "slow unit", "enough"] = ""
+        self._stop: Stop = ""
 
     def run(self, command: TestCommand, skips_linters: bool) -> CommandRun:
         site = self._site
@@ -193,15 +195,15 @@ class Watch(threading.Event):
         now = time.monotonic()
         if self._progress.wants_end.is_set() or (self._can_resume and now > self._deadline.usual):
             self._stop = self._stop or "time"
-        elif not self._stop and now - self._looked > _POLL_SECONDS + len(self._events) / 2000:
+        elif not self._stop and now - self._looked > _POLL_SECONDS + self._event_count / 2000:
             self._look(now)
         return bool(self._stop)
 
     def _look(self, now: float) -> None:
         events = [each for each in self._read_events() if each.event != "linter_skipped"]
-        if len(events) != len(self._events):
+        if len(events) != self._event_count:
             self._progressed = now
-        self._events = events
+        self._event_count = len(events)
         self._looked = now
         ended = self._count(events)
         over = {each.unit for each in events if each.event in ("unit_done", "unloadable")}
