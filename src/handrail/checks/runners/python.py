@@ -104,7 +104,8 @@ class Python(Runner):
         if not any(map(is_native_source, changed)):
             return None
         if "setup.py" in files:
-            return f"{probe(_FIND_PYTHON)} setup.py -q build_ext --inplace"
+            # Unforced, setuptools compares times in whole seconds, and overlooks headers.
+            return f"{probe(_FIND_PYTHON)} setup.py -q build_ext --inplace --force"
         return "maturin develop --offline" if "maturin" in files.text("pyproject.toml") else None
 
     def watch(self, selection: Selection, files: Snapshot) -> str:
