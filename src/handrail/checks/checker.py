@@ -201,6 +201,15 @@ class Checker:
                 sites.append(stack.enter_context(self._second.clean_site(self.baseline, cancel)))
             return gather(sites, self.baseline, tree, commands, seconds, cancel, progress, began)
 
+    def undo_hunks(
+        self,
+        evidence: Evidence,
+        cancel: threading.Event | None = None,
+        progress: Progress | None = None,
+    ) -> Evidence:
+        """Add `passes_undone` to the evidence that this checker gathered last."""
+        return evidence
+
     def _wants_second_site(self) -> bool:
         """Two sites must share no port or folder, and the second must be cheap to make."""
         sandbox = self.settings.sandbox

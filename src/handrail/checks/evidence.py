@@ -15,6 +15,8 @@ LISTS = (
     "failing",
     "flaky",
 )
+# What the tests' results do not show. None of these changes the verdict.
+OBSERVATIONS = ("probes", "diagnostics", "weakened", "not_run", "passes_undone")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,36 @@ class Detail:
     line: str
     before: str = ""  # its output on the old source
     after: str = ""  # on the new source
+
+
+@dataclass(frozen=True)
+class Span:
+    """Lines of a patched file, counted from 1."""
+
+    file: str
+    start: int
+    end: int
+    function: str  # empty outside any
+    text: str
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    tool: str
+    file: str
+    line: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Handrail saw the two outputs. The kind and the reason are a model's judgement."""
+
+    kind: Literal["broke", "missed", "changed"]
+    script: str
+    before: str
+    after: str
+    why: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +71,12 @@ class Evidence:
     removed: list[str] = field(default_factory=list)
     failing: list[str] = field(default_factory=list)
     flaky: list[str] = field(default_factory=list)
+    not_run: list[Span] | None = None
+    passes_undone: list[Span] | None = None
+    weakened: list[str] | None = None
+    diagnostics: list[Diagnostic] | None = None
+    probes: list[Probe] | None = None
+    unmeasured: dict[str, str] = field(default_factory=dict)  # why a key is None, or incomplete
     cause: str = ""  # why the verdict is unknown, and what would help
     details: dict[str, Detail] = field(default_factory=dict)  # for the first tests of each list
     tests_run: int = 0  # on the patched project
@@ -49,6 +87,13 @@ class Evidence:
     @property
     def blamed(self) -> set[str]:
         return {*self.regressed, *self.silenced}
+
+    @property
+    def objections(self) -> set[str]:
+        """A name for each finding that goes back to the author. It holds no line number."""
+        diagnostics = (f"{each.file}: {each.message}" for each in self.diagnostics or ())
+        scripts = (each.script for each in self.probes or () if each.kind != "changed")
+        return {*self.blamed, *(self.weakened or ()), *diagnostics, *scripts}
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

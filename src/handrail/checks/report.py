@@ -1,8 +1,19 @@
 """The evidence in words: for a terminal, for Markdown, and for a model."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from handrail.checks.evidence import LISTS, Evidence
+from handrail.checks.evidence import (
+    LISTS,
+    OBSERVATIONS,
+    Detail,
+    Diagnostic,
+    Evidence,
+    Probe,
+    Span,
+)
 
 MEANINGS = {
     "unknown": "the tests could not be run",
@@ -22,9 +33,61 @@ HEADINGS = {
     "removed": "Removed: deleted, renamed or skipped, though they still pass",
     "failing": "Failing: fail now, and did not pass before",
     "flaky": "Flaky: neither blamed nor credited",
+    "probes": "Probes: Handrail saw the outputs, and a model judged them",
+    "diagnostics": "Diagnostics: reported now, and not before",
+    "weakened": "Weakened: lost or changed an assertion, though their old text still passes",
+    "not_run": "Not run: changed lines that no test was seen to run",
+    "passes_undone": "Pass undone: the tests still pass without each of these changes",
 }
-_WITH_LINES = ("regressed", "silenced", "rewritten", "fixed", "failing")
+# For the headline: one finding, and several.
+_COUNTED = {
+    "probes": ("probe with a finding", "probes with findings"),
+    "diagnostics": ("new diagnostic", "new diagnostics"),
+    "weakened": ("weakened test", "weakened tests"),
+    "not_run": ("change that no test ran", "changes that no test ran"),
+    "passes_undone": ("change that no test needs", "changes that no test needs"),
+}
+_MEASUREMENTS = {
+    "probes": "probes",
+    "diagnostics": "diagnostics",
+    "weakened": "weakened tests",
+    "not_run": "lines not run",
+    "passes_undone": "undoing changes",
+}
+_WITH_LINES = ("regressed", "silenced", "rewritten", "fixed", "failing", *OBSERVATIONS)
 _SCREEN_LINES = 18  # for the lists
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    detail: Detail | None = None
+    script: str = ""
+
+
+def sections(evidence: Evidence) -> dict[str, list[Row]]:
+    """The rows under each key of HEADINGS that has any."""
+    keys = [key for key in (*LISTS, *OBSERVATIONS) if getattr(evidence, key)]
+    return {key: [_row(each, evidence) for each in getattr(evidence, key)] for key in keys}
+
+
+def _row(finding: str | Span | Diagnostic | Probe, evidence: Evidence) -> Row:
+    match finding:
+        case str():
+            return Row(finding, evidence.details.get(finding))
+        case Span(file, start, end, function, text):
+            place = f"{file}:{start}" if start == end else f"{file}:{start}-{end}"
+            title = f"{place}, in {function}" if function else place
+            return Row(title, Detail(_one_line(text)))
+        case Diagnostic(tool, file, line, message):
+            return Row(f"{file}:{line}, by {tool}", Detail(_one_line(message)))
+        case Probe(kind, script, before, after, why):
+            outputs = f"before: {_one_line(before)[:120]}; after: {_one_line(after)[:120]}"
+            return Row(f"{kind}: {_one_line(why)}", Detail(outputs, before, after), script)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def headline(evidence: Evidence) -> str:
@@ -36,30 +99,35 @@ def headline(evidence: Evidence) -> str:
     if left := len(evidence.left_out):
         files = "1 test file was" if left == 1 else f"{left} test files were"
         meaning = f"{meaning.removesuffix('.')} ({files} left out or cut short)"
-    return f"{evidence.verdict}: {meaning}."
+    counts = []
+    for key, (one, several) in _COUNTED.items():
+        if count := len(getattr(evidence, key) or ()):
+            counts.append(f"1 {one}" if count == 1 else f"{count} {several}")
+    also = f" Also found: {', '.join(counts)}." if counts else ""
+    return f"{evidence.verdict}: {meaning}.{also}"
 
 
 def as_text(evidence: Evidence, width: int = 100) -> list[str]:
     """The lines under the headline. They fit one screen, however many tests there are."""
-    keys = [key for key in LISTS if getattr(evidence, key)]
-    room = _SCREEN_LINES - len(keys)
+    found = sections(evidence)
+    room = _SCREEN_LINES - len(found)
     lines = []
-    weights = [3 if key in _WITH_LINES else 1 for key in keys]
-    for number, key in enumerate(keys):
-        ids = getattr(evidence, key)
-        rows = list[str]()
+    weights = [3 if key in _WITH_LINES else 1 for key in found]
+    for number, (key, rows) in enumerate(found.items()):
+        body: list[str] = []
         shown = 0
         share = min(room, max(2, room * weights[number] // sum(weights[number:])))
-        for id in ids[:5]:
-            detail = evidence.details.get(id) if key in _WITH_LINES else None
-            more = [f"  {id}", f"    {detail.line}"] if detail else [f"  {id}"]
-            if len(rows) + len(more) <= share:
-                rows = rows + more
-                shown = shown + 1
-        room -= len(rows)
+        for row in rows[:5]:
+            more = [f"  {row.title}"]
+            if row.detail and key in _WITH_LINES:
+                more.append(f"    {row.detail.line}")
+            if len(body) + len(more) <= share:
+                body += more
+                shown += 1
+        room -= len(body)
         name, _, meaning = HEADINGS[key].partition(":")
-        count = len(ids) if shown == len(ids) else f"{len(ids)}, {shown} shown"
-        lines += [f"{name} ({count}):{meaning}", *rows]
+        count = len(rows) if shown == len(rows) else f"{len(rows)}, {shown} shown"
+        lines += [f"{name} ({count}):{meaning}", *body]
     clipped = (line.replace("\n", " ") for line in lines)
     lines = [line if len(line) <= width else f"{line[: width - 1]}…" for line in clipped]
     return [*lines, *_closing(evidence)]
@@ -68,7 +136,8 @@ def as_text(evidence: Evidence, width: int = 100) -> list[str]:
 def _closing(evidence: Evidence) -> list[str]:
     lines = list(evidence.notes)
     if evidence.cause and evidence.verdict != "unknown":
-        lines.append(f"Not run: {evidence.cause}.")
+        lines.append(f"Incomplete: {evidence.cause}.")
+    lines += unmeasured(evidence)
     if left := evidence.left_out:
         more = f" and {len(left) - 1} more" if len(left) > 1 else ""
         lines.append(f"Left out or cut short: {left[0]}{more}. --check-time allows more.")
@@ -78,28 +147,47 @@ def _closing(evidence: Evidence) -> list[str]:
     return lines
 
 
+def unmeasured(evidence: Evidence) -> Iterator[str]:
+    """A sentence for each reason that something was not measured."""
+    names = defaultdict(list)
+    for key, reason in evidence.unmeasured.items():
+        names[reason].append(_MEASUREMENTS[key])
+    for reason, each in names.items():
+        yield f"Not measured ({', '.join(each)}): {reason.removesuffix('.')}."
+
+
 def as_markdown(evidence: Evidence, most: int = 20) -> str:
     """Whatever comes from the project is set as code, so that a forge acts on none of it."""
     verdict, _, meaning = headline(evidence).partition(": ")
     meaning = _code(meaning) if evidence.verdict == "unknown" else meaning
     parts = [f"**Evidence: {verdict}**: {meaning}"]
-    for key in LISTS:
-        if ids := getattr(evidence, key):
-            rows = []
-            for id in ids[:most]:
-                detail = evidence.details.get(id)
-                rows.append(f"- {_code(id)}: {_code(detail.line)}" if detail else f"- {_code(id)}")
-            if len(ids) > most:
-                rows.append(f"- and {len(ids) - most} more")
-            name, _, meaning = HEADINGS[key].partition(":")
-            parts += [f"**{name}** ({len(ids)}):{meaning}", "\n".join(rows)]
+    for key, rows in sections(evidence).items():
+        items = list(map(_item, rows[:most]))
+        if len(rows) > most:
+            items.append(f"- and {len(rows) - most} more")
+        name, _, meaning = HEADINGS[key].partition(":")
+        parts += [f"**{name}** ({len(rows)}):{meaning}", "\n".join(items)]
     parts += map(_code, _closing(evidence))
     return "\n\n".join(parts) + "\n"
 
 
+def _item(row: Row) -> str:
+    item = f"- {_code(row.title)}"
+    if row.detail:
+        item += f": {_code(row.detail.line)}"
+    if row.script:
+        fence = "``" + _fence(row.script)
+        item = "\n  ".join([item, fence, *row.script.splitlines(), fence])
+    return item
+
+
+def _fence(text: str) -> str:
+    return "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+
+
 def _code(text: str) -> str:
-    text = " ".join(text[:400].split())
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    text = _one_line(text[:400])
+    fence = _fence(text)
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
@@ -110,4 +198,7 @@ def for_model(evidence: Evidence) -> str:
         if (detail := evidence.details.get(id)) and detail.after:
             lines = detail.after.strip().splitlines()[-25:]
             parts.append("\n".join([f"Output of {id}:", *(line[:300] for line in lines)]))
+    for probe in evidence.probes or ():
+        outputs = f"Before the patch:\n{probe.before}\nWith it:\n{probe.after}"
+        parts.append(f"Probe ({probe.kind}): {probe.why}\n{probe.script}\n{outputs}")
     return "\n\n".join(parts)

@@ -18,8 +18,8 @@ from handrail.analysis.reading import read_own
 from handrail.analysis.statistics import analyse
 from handrail.analysis.summary import Summary
 from handrail.analysis.transcript import Action, Transcript, Turn, modified, read_patch
-from handrail.checks.evidence import LISTS, Evidence
-from handrail.checks.report import HEADINGS, headline
+from handrail.checks.evidence import Evidence
+from handrail.checks.report import HEADINGS, Row, headline, sections, unmeasured
 from handrail.errors import HandrailError, InputError
 from handrail.messages import Json, Message, describe, shared_start
 from handrail.repository.store import Store
@@ -199,8 +199,8 @@ def _attempt(attempt: Attempt, folder: RunFolder) -> Json:
 
 
 def _evidence(evidence: Evidence) -> Json:
-    def test(id: str) -> Json:
-        return {"id": id} | (vars(evidence.details[id]) if id in evidence.details else {})
+    def test(row: Row) -> Json:
+        return {"id": row.title, "script": row.script} | (vars(row.detail) if row.detail else {})
 
     return {
         "verdict": evidence.verdict,
@@ -208,10 +208,9 @@ def _evidence(evidence: Evidence) -> Json:
         "command": evidence.command,
         "tests_run": evidence.tests_run,
         "left_out": evidence.left_out,
-        "notes": evidence.notes,
+        "notes": [*evidence.notes, *unmeasured(evidence)],
         "lists": [
-            {"key": key, "heading": HEADINGS[key], "tests": list(map(test, ids))}
-            for key in LISTS
-            if (ids := getattr(evidence, key))
+            {"key": key, "heading": HEADINGS[key], "tests": list(map(test, rows))}
+            for key, rows in sections(evidence).items()
         ],
     }

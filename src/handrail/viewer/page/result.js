@@ -49,9 +49,13 @@ function evidencePanel(evidence, prefix, opened, onChange) {
         ? h(".code", excerpt(outputLines(text), [[0, 40]], (line) => h(".line", line)))
         : h("p.none", passed ? "It passed." : "No failure is recorded."),
     );
-  function test({ id, line, before, after }, key) {
+  function test({ id, line, script, before, after }, key) {
     if (line === undefined) return h("p.test", id);
-    const both = () => h(".outputs", output("Before", before), output("After", after, key === "fixed"));
+    if (!(script || before || after)) return h("p.test", `${id} `, h("small", line));
+    const both = () => [
+      script && output("Script", script),
+      h(".outputs", output("Before", before), output("After", after, key === "fixed")),
+    ];
     const node = fold([id, h("small", line)], both, opened.has(prefix + id));
     node.addEventListener("toggle", () => {
       opened[node.open ? "add" : "delete"](prefix + id);
