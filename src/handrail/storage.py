@@ -37,6 +37,11 @@ def trust_folder() -> Path:
     return platformdirs.user_state_path("handrail") / "trusted"
 
 
+def hooks_folder() -> Path:
+    """Holds how the folder stood at the start of each session that `handrail hook` has seen."""
+    return platformdirs.user_state_path("handrail") / "hooks"
+
+
 def results_folder() -> Path:
     """Holds what checks remember of the starting files. It may be deleted at any time."""
     return platformdirs.user_cache_path("handrail") / "results"

@@ -28,6 +28,7 @@ _GROUPS = {
         "view": "browse runs in a local web page",
     },
     "for your own agent": {
+        "hook": "check an agent's work when it stops, as a hook of Claude Code or Codex",
         "mcp": "serve the interface to another agent, over MCP",
         "session": "use the interface from any shell, a command at a time",
     },
@@ -96,8 +97,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from handrail.cli.workflow_commands import guard_output
 
         guard_output()
+    if arguments is None:
+        arguments = sys.argv[1:]
     try:
-        options = _parse(sys.argv[1:] if arguments is None else arguments)
+        options = _parse(arguments)
         _recover()
         return int(options.handler(options))
     except BrokenPipeError:
@@ -106,6 +109,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except (HandrailError, OSError) as error:
         line = "".join(c if c.isprintable() else " " for c in str(error))
+        if "hook" in arguments[:1]:  # the agents take status 2 for "do not stop"
+            from handrail.cli.hook import report_failure
+
+            return report_failure(line)
         print(f"handrail: {line}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 3
     except KeyboardInterrupt:

@@ -4,7 +4,8 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,17 @@ from handrail.repository.git import GitError, git, if_able, line, names, rows
 # With these, git notices a change whatever the user's settings let it overlook.
 STRICT = ("-c", "core.trustctime=true", "-c", "core.checkStat=default")
 _UNTOUCHED = {"GIT_OPTIONAL_LOCKS": "0"}
+_filters_are_off = threading.Event()
+
+
+@contextlib.contextmanager
+def no_filters() -> Iterator[None]:
+    """Within this, no thread runs a checkout's filters, whose scripts an agent may have changed."""
+    _filters_are_off.set()
+    try:
+        yield
+    finally:
+        _filters_are_off.clear()
 
 
 @dataclass(frozen=True)
@@ -44,7 +56,12 @@ class Checkout:
         return cls(folder, (folder / own).resolve(), (folder / common).resolve(), hash, config)
 
     def git(self, *arguments: str) -> bytes:
-        return git(*arguments, cwd=self.folder, env=_UNTOUCHED)
+        return git(*arguments, cwd=self.folder, env=self._variables())
+
+    def _variables(self) -> dict[str, str]:
+        if _filters_are_off.is_set():
+            return _UNTOUCHED | self._turning_filters_off()
+        return _UNTOUCHED
 
     @property
     def filters(self) -> set[str]:
@@ -55,13 +72,17 @@ class Checkout:
         self, *arguments: str, input: bytes = b"", env: Mapping[str, str] | None = None
     ) -> bytes:
         """Run git with every filter turned off, since a patch may have changed what one runs."""
+        variables = {"GIT_LITERAL_PATHSPECS": "1", **self._turning_filters_off(), **(env or {})}
+        return git(*arguments, cwd=self.folder, input=input, env=variables)
+
+    def _turning_filters_off(self) -> dict[str, str]:
         off = {"clean": "", "smudge": "", "process": "", "required": "false"}
         settings = {f"filter.{name}.{key}": off[key] for name in self.filters for key in off}
-        variables = {"GIT_LITERAL_PATHSPECS": "1", "GIT_CONFIG_COUNT": str(len(settings))}
+        variables = {"GIT_CONFIG_COUNT": str(len(settings))}
         for number, (key, value) in enumerate(settings.items()):
             variables[f"GIT_CONFIG_KEY_{number}"] = key
             variables[f"GIT_CONFIG_VALUE_{number}"] = value
-        return git(*arguments, cwd=self.folder, input=input, env={**variables, **(env or {})})
+        return variables
 
     def is_ancestor(self, commit: str, of: str = "HEAD") -> bool:
         return if_able(self.git, "merge-base", "--is-ancestor", commit, of) is not None
@@ -76,7 +97,7 @@ class Checkout:
         with tempfile.TemporaryDirectory() as temporary:
             with contextlib.suppress(FileNotFoundError):
                 shutil.copy2(self.git_dir / "index", temporary)
-            env = _UNTOUCHED | {"GIT_INDEX_FILE": f"{temporary}/index"}
+            env = self._variables() | {"GIT_INDEX_FILE": f"{temporary}/index"}
             return git("-c", "core.splitIndex=false", "diff", *arguments, cwd=self.folder, env=env)
 
     def resolve(self, revision: str) -> str | None:

@@ -18,16 +18,26 @@ _LAUNCHERS: dict[str, type[Launcher]] = {
     "podman": ContainerEngine,
     "apptainer": Apptainer,
 }
+_BY_BUBBLEWRAP = ("auto", "bwrap", "rootfs")
+
+
+def why_unavailable(settings: SandboxSettings) -> str | None:
+    kind = settings.kind.partition(":")[0]
+    if kind in _BY_BUBBLEWRAP:
+        return why_unusable()
+    if kind != "host" and not shutil.which(kind):
+        return f"{kind} is not installed, or is not on PATH"
+    return None
 
 
 def check_available(settings: SandboxSettings) -> None:
-    kind = settings.kind.partition(":")[0]
-    if kind in ("auto", "bwrap", "rootfs") and (problem := why_unusable()):
+    if not (problem := why_unavailable(settings)):
+        return
+    if settings.kind.partition(":")[0] in _BY_BUBBLEWRAP:
         raise SandboxError(
             f"no sandbox: {problem}. To run the model's commands unconfined, use --sandbox host"
         )
-    if kind in ("docker", "podman", "apptainer") and not shutil.which(kind):
-        raise SandboxError(f"{kind} is not installed, or is not on PATH")
+    raise SandboxError(problem)
 
 
 def make_launcher(settings: SandboxSettings, layout: Layout) -> Launcher:

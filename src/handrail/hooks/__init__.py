@@ -1,0 +1,1 @@
+"""Checks the work of Claude Code or Codex, as a hook of theirs."""
