@@ -12,7 +12,7 @@ import pytest
 from tests.scripting import FIX, HANDRAIL, events_of, patch_at, sent
 from tests.servers import Say, ScriptedServer
 from tests.serving.conftest import EXAMPLES
-from tests.support import eventually, need, running, write
+from tests.support import eventually, git, need, running, write
 
 pytestmark = pytest.mark.slow
 
@@ -64,6 +64,31 @@ def test_a_client_fixes_a_bug_and_gets_the_diff(connect, project, tmp_path, sand
     assert (tmp_path / "run/patch.diff").read_text() == patch
     assert json.loads((tmp_path / "run/result.json").read_text())["driver"] == "mcp"
     assert len(events_of(tmp_path / "run", "observed")) == 6
+
+
+@pytest.mark.parametrize("sandbox", ["bwrap"], indirect=True)
+def test_check_takes_a_base_and_a_command(connect, project, tmp_path):
+    git(write(project, {"calc.py": "def add(a, b):\n    return 0\n"}), "commit", "-qam", "Earlier")
+    write(project, {".git/info/attributes": "*.py filter=own\n"})
+    git(project, "config", "filter.own.smudge", f"touch {tmp_path}/escaped; cat")
+    test = "grep -q 'a - b' calc.py"
+
+    async def work():
+        async with connect() as client:
+
+            async def check(**arguments):
+                return (await client.call_tool("check", arguments)).content[0].text
+
+            assert "thrown away: commits" in client.instructions
+            assert await check(test=test) == "Nothing has changed."
+            assert (await check(base="HEAD~1", test=test)).startswith("Evidence: regresses")
+            assert "is not a commit" in await check(base="--output=a")
+            assert "must be text" in await check(test=["a"])
+            await client.call_tool("bash", {"command": "sed -i 's/0/a - b/' calc.py"})
+            assert f"with: {test}" in await check(test=test)
+
+    asyncio.run(work())
+    assert not (tmp_path / "escaped").exists()
 
 
 def test_a_call_that_is_cancelled_before_its_turn_never_runs(connect, project, nap):

@@ -245,3 +245,18 @@ def test_a_new_file_that_is_too_large_is_announced_once(project, mirror):
     assert "big is over 32 MB" in ws.run("truncate -s 33M big; touch small").text
     assert not ws.run("rm calc.py").warnings
     assert sorted(path.name for path in project.iterdir()) == [".git", "small"]
+
+
+def test_the_model_is_told_that_each_commit_is_thrown_away(project, mirror):
+    def is_told(action):
+        seen = ws.run(action)
+        assert seen.exit_code == 0, seen.text
+        return "Your commit is only in a private copy" in seen.text
+
+    ws = mirror(project)
+    git(project, "commit", "-q", "--allow-empty", "-m", "The user's own")
+    assert not is_told("git checkout -qb topic")
+    assert is_told("echo a > a.txt; git add .; git commit -qm Mine")
+    assert not is_told("git log")
+    assert is_told("git revert --no-edit HEAD")
+    assert not is_told("git checkout -q main; git merge -q topic")

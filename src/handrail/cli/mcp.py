@@ -16,13 +16,13 @@ def run(options: Namespace) -> int:
     extras.require("mcp", "mcp", "Serving MCP")
     from handrail.sandbox.kinds import check_available
     from handrail.serving.episodes import open_episode, settings_for_folder
-    from handrail.serving.mcp_server import describe_tools, serve
+    from handrail.serving.mcp_server import describe_server, describe_tools, serve
 
     repo = flags.repository(options)
     settings, mode = settings_for_folder(repo, options.preset, flags.overrides(options))
     check_available(settings.sandbox)
     serve(
-        settings.sandbox.workdir or str(repo),
+        describe_server(settings.sandbox.workdir or str(repo), is_copy=mode == "mirror"),
         describe_tools(settings),
         lambda listener: open_episode("mcp", repo, settings, mode, options.out, listener=listener),
     )

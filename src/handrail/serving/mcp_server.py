@@ -3,7 +3,7 @@
 import os
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import count
@@ -19,14 +19,18 @@ from handrail import diffs
 from handrail.aci import catalogue
 from handrail.aci.computer import every_tool
 from handrail.aci.own_commands import own_commands
+from handrail.checks.evidence import Evidence
+from handrail.checks.progress import Progress
 from handrail.checks.report import for_model
-from handrail.config.settings import Settings
+from handrail.config.settings import Settings, flatten
 from handrail.episode.episode import Episode
 from handrail.episode.listener import Listener, StandardError
-from handrail.errors import Cancelled, HandrailError
+from handrail.errors import Cancelled, HandrailError, InputError
 from handrail.messages import Tool
 from handrail.printable import listed, warn
+from handrail.repository.checkouts import no_filters
 from handrail.sandbox.output import readable
+from handrail.serving.checking import check_with
 from handrail.stop_reasons import StopReason
 from handrail.version import __version__
 
@@ -39,7 +43,20 @@ _CHECK = Tool(
     "check",
     "Run the project's tests on a clean copy, with and without the changes since this server "
     "started, and say which tests the changes fix, break or loosen.",
-    {"type": "object", "properties": {}},
+    {
+        "type": "object",
+        "properties": {
+            "base": {
+                "type": "string",
+                "description": "A branch or commit of the user's repository, such as main or HEAD. "
+                "Check all that differs from it, including changes from before this server.",
+            },
+            "test": {
+                "type": "string",
+                "description": "The command that runs the tests, in place of the project's own.",
+            },
+        },
+    },
 )
 _OUTPUT = {
     "type": "object",
@@ -50,6 +67,12 @@ _ONLY_ADD = ("create",)
 _MOST_DIFF_CHARACTERS = 40_000
 _MOST_NAMED = 50
 _NO_CHANGE = "Nothing has changed."
+_PRIVATE_COPY = (
+    "They work in a private copy of that folder. When a call returns, its changes to the project's "
+    "files are in the user's folder, and the next call sees the user's own changes. All else stays "
+    "in the copy and is thrown away: commits, branches, tags, stashes, ignored files and installed "
+    "packages. So do not commit here; leave that to the user, or use a tool of your own."
+)
 
 _PROGRESS_SECONDS = 2
 
@@ -90,7 +113,7 @@ def _answer_call(
     if name == _DIFF.name:
         return Answer(_diff(episode))
     if name == _CHECK.name:
-        return Answer(_check(episode, cancel))
+        return Answer(_check(episode, arguments, cancel))
     seen = episode.call(name, arguments, cancel)
     return Answer(readable(seen.text.encode("utf-8", "replace")), seen.exit_code)
 
@@ -105,15 +128,57 @@ def _diff(episode: Episode) -> str:
     return f"The patch is too long to show whole. {files}\n\n{cut}"
 
 
-def _check(episode: Episode, cancel: threading.Event) -> str:
+def _check(episode: Episode, arguments: dict[str, Any], cancel: threading.Event) -> str:
     site = episode.site
     agent = episode.settings.agent
+    base = _text_argument(arguments, "base")
+    tests = agent.tests
+    if test := _text_argument(arguments, "test"):
+        tests = (test,)
     with site.turn(cancel):
-        if not site.diff():
+        has_changes = bool(site.diff())  # this also brings the user's folder up to date
+        if base:
+            return episode.redact(for_model(_check_from_base(episode, base, tests, cancel)))
+        if not has_changes:
             return _NO_CHANGE
         checker = episode.computer.checker
         tree = site.checkpoint().tree
-        return for_model(checker.evidence(tree, agent.tests, agent.check_time, cancel))
+        return for_model(checker.evidence(tree, tests, agent.check_time, cancel))
+
+
+def _text_argument(arguments: dict[str, Any], name: str) -> str:
+    text = arguments.get(name) or ""
+    if not isinstance(text, str) or "\0" in text:
+        raise InputError(f"{name} must be text")
+    return text.strip()
+
+
+def _check_from_base(
+    episode: Episode, base: str, tests: Sequence[str], cancel: threading.Event
+) -> Evidence:
+    """It needs a site of its own, since the set-up must run on the base's files."""
+    settings = episode.settings
+    overrides = flatten({"sandbox": settings.sandbox.model_dump()})
+    overrides["sandbox.in_place"] = False
+    overrides["agent.tests"] = tests
+    overrides["agent.check_time"] = settings.agent.check_time
+    progress = Progress()
+    progress.wants_end = cancel
+    if settings.sandbox.services and episode.site.shares_network:
+        episode.site.stop_services()  # the check needs their ports
+    # The model's edits are in the user's folder, and may include a filter's script.
+    with no_filters():
+        return check_with(None, episode.state.started.repo, base, overrides, progress)
+
+
+def describe_server(folder: str, is_copy: bool) -> str:
+    text = (
+        f"A persistent shell, a file viewer and a checked editor for {folder}. "
+        "The other tools, but for diff and check, are also commands in the bash tool."
+    )
+    if is_copy:
+        return f"{text} {_PRIVATE_COPY}"
+    return f"{text} They work in the user's folder itself."
 
 
 class _Service:
@@ -196,7 +261,7 @@ def _failure(text: str) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
 
 
-def serve(folder: str, tools: list[types.Tool], open: Callable[[Listener], Episode]) -> None:
+def serve(instructions: str, tools: list[types.Tool], open: Callable[[Listener], Episode]) -> None:
     async def end_on_signal(service: _Service) -> None:
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             await anext(signals)
@@ -209,10 +274,7 @@ def serve(folder: str, tools: list[types.Tool], open: Callable[[Listener], Episo
             server = Server(
                 "handrail",
                 version=__version__,
-                instructions=(
-                    f"A persistent shell, a file viewer and a checked editor for {folder}. "
-                    "The other tools, but for diff and check, are also commands in the bash tool."
-                ),
+                instructions=instructions,
                 on_list_tools=service.list_tools,
                 on_call_tool=service.call_tool,
             )

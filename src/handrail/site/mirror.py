@@ -7,6 +7,7 @@ to the folder in one transaction. Nothing else that the model writes reaches the
 import contextlib
 import os
 import posixpath
+import re
 import shutil
 from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import islice
@@ -37,6 +38,11 @@ from handrail.site.tree import Tree
 
 _UNDONE = "None of this action's changes to the project's files were kept."
 _MOST_COMPARED = 20  # beyond this many pairs of files, only equal names or bytes are looked for
+# A line of git's reflog, for a command that made a commit.
+_NEW_COMMIT = re.compile(
+    rb"(?m)^\w+ (\w+) [^\t\n]*\t(?:commit|cherry-pick|revert|am"
+    rb"|rebase[^:\n]*\((?!start|finish|abort)|(?:merge|pull)[^\n]*: Merge made)"
+)
 Signatures = dict[str, tuple[int, ...]]
 
 
@@ -63,6 +69,7 @@ class Mirror:
         # The HEAD of each repository of the copy, as Handrail last set it.
         self._heads = {prefix: self._model_head(prefix) for prefix in self._refs}
         self._told_head = self._heads.get("")
+        self._told_commits: set[bytes] = set()
         self._told_masked: set[str] = set()
         # Files that we wrote to one side since its last checkpoint. They must not be mistaken for
         # that side's own changes.
@@ -165,6 +172,12 @@ class Mirror:
                 "The user's folder now has the files that you checked out, though their git has "
                 "not moved. Check out their branch again before you finish."
             )
+        if commits := self._model_commits() - self._told_commits:
+            self._told_commits |= commits
+            warnings.append(
+                "Your commit is only in a private copy, which will be thrown away. The user has "
+                "your changes to the files, uncommitted. Do not tell them that you committed."
+            )
         for name in {*self._project.inside(self._project.masked), *self._masked_since}:
             status = self._ours.folder.stat(name)
             if status and status.st_size and name not in self._told_masked:
@@ -249,6 +262,14 @@ class Mirror:
         with contextlib.suppress(OSError):
             return self._copy.folder.read(f"{prefix}.git/HEAD", MOST_TRACKED_BYTES)
         return None
+
+    def _model_commits(self) -> set[bytes]:
+        commits = set()
+        for prefix in self._project.listing.checkouts:
+            with contextlib.suppress(OSError):
+                if log := self._copy.folder.read(f"{prefix}.git/logs/HEAD", MOST_TRACKED_BYTES):
+                    commits.update(_NEW_COMMIT.findall(log.data))
+        return commits
 
     def _read_refs(self) -> dict[str, list[bytes]]:
         """For each repository: HEAD's commit, its branch, any merge, and every other ref."""
