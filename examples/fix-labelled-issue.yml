@@ -1,6 +1,6 @@
 # Copy this to .github/workflows/. Labelling an issue "handrail" then opens a draft pull request.
-# It needs the secret ANTHROPIC_API_KEY; the variable HANDRAIL_SOURCE, a git URL of Handrail for pip
-# (git+https://…@COMMIT); and the setting "Allow GitHub Actions to create and approve pull requests".
+# Name Handrail's repository and a commit of it below. It needs the secret ANTHROPIC_API_KEY, and the
+# setting "Allow GitHub Actions to create and approve pull requests".
 name: Fix a labelled issue
 
 on:
@@ -20,17 +20,9 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v6
+      - uses: OWNER/handrail@COMMIT
         with:
-          persist-credentials: false
-      - name: Install Handrail and its sandbox
-        env:
-          SOURCE: ${{ vars.HANDRAIL_SOURCE }}
-        run: |
-          sudo apt-get update && sudo apt-get install -y bubblewrap ripgrep
-          # Ubuntu forbids the user namespaces that bubblewrap needs.
-          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-          pipx install "$SOURCE"
+          check: false
       # Install your project's dependencies here, and add --verify with its tests below.
       # The run sees .venv and node_modules, but no other untracked file: build those with --setup.
       - name: Fix the issue

@@ -12,6 +12,8 @@ import stat
 import sys
 from typing import Any, TextIO
 
+from handrail.printable import visible
+
 _COMMAND = re.compile(r"(?:^|[\r\n])[^\S\r\n]*::|##\[")
 
 
@@ -61,3 +63,14 @@ def as_patch(patch: bytes) -> bytes:
         return patch
     token = secrets.token_hex(16).encode()
     return b"::stop-commands::%s\n%s::%s::\n" % (token, patch, token)
+
+
+def annotate(level: str, message: str, **properties: str) -> None:
+    """Print a command of our own, past the guard. The runner undoes these escapes."""
+    pairs = (f"{name}={_encoded(value, ':,')}" for name, value in properties.items())
+    stream = sys.stdout._stream if isinstance(sys.stdout, _Guarded) else sys.stdout
+    print(f"::{level} {','.join(pairs)}::{_encoded(message)}", file=stream, flush=True)
+
+
+def _encoded(text: str, separators: str = "") -> str:
+    return re.sub(f"[%\n{separators}]", lambda found: f"%{ord(found[0]):02X}", visible(text))

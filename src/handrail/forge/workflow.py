@@ -13,14 +13,19 @@ def _variable(name: str) -> str | None:
     return os.environ.get(name) if os.environ.get("GITHUB_ACTIONS") == "true" else None
 
 
-def triggering_issue(*addresses: Address) -> dict[str, Any] | None:
-    """The issue as it was when it set off this workflow, if it did. A rerun gets the same."""
+def event() -> dict[str, Any]:
+    """What set off this workflow. It is empty outside one."""
     if not (path := _variable("GITHUB_EVENT_PATH")):
-        return None
+        return {}
     try:
-        issue: dict[str, Any] = json.loads(Path(path).read_bytes()).get("issue") or {}
+        return dict(json.loads(Path(path).read_bytes()))
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read the workflow's event in {path}: {error}") from None
+
+
+def triggering_issue(*addresses: Address) -> dict[str, Any] | None:
+    """The issue as it was when it set off this workflow, if it did. A rerun gets the same."""
+    issue: dict[str, Any] = event().get("issue") or {}
     return issue if parse_address(issue.get("html_url", "")) in addresses else None
 
 
