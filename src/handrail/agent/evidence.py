@@ -1,7 +1,10 @@
-"""Gathers the evidence at `submit`, and hands a regression back to the model once."""
+"""Gathers the evidence at `submit`, and hands what it objects to back to the model once."""
 
 from dataclasses import replace
 
+from handrail.agent import budget
+from handrail.agent.probing import in_run
+from handrail.agent.probing.conversation import with_probes
 from handrail.checks import choice, report
 from handrail.checks.checker import commands_to_try
 from handrail.checks.evidence import Evidence
@@ -10,6 +13,7 @@ from handrail.checks.progress import Progress
 from handrail.checks.snapshot import Snapshot
 from handrail.episode.episode import Episode
 from handrail.errors import Cancelled, SetupFailed
+from handrail.models.meter import Meter, Quote
 from handrail.runs.events import Checked, Observed
 from handrail.stop_reasons import StopReason
 
@@ -20,14 +24,22 @@ _NOT_ASKED = (
 _OUT_OF_TIME = "the run reached its time limit during the tests. Allow more with --max-time SECONDS"
 _SHARE_OF_TIME_LEFT = 0.9  # so that the tests end before the deadline would discard their results
 _MOST_HAND_BACKS = 3
-_WAYS_FORWARD = (
+_ABOUT_TESTS = (
     "If your change should not affect these tests, mend the code. If the issue asks for this "
-    "change of behaviour, update each test to expect it, so that it fails without your change. "
-    "Then submit again. Submitting with the same findings hands the patch in as it is."
+    "change of behaviour, update each test to expect it, so that it fails without your change."
 )
+_ABOUT_WEAKENED = (
+    "Put back each assertion that you took out or loosened, unless the issue needs it."
+)
+_ABOUT_DIAGNOSTICS = "Mend what the new diagnostics report."
+_ABOUT_PROBES = (
+    "The outputs of the probes are real, but another model judged them, and it may be wrong. Where "
+    "it is right, mend the cause and not only that input. Otherwise say why in your summary."
+)
+_SUBMIT_AGAIN = "Then submit again. Submitting with the same findings hands the patch in as it is."
 
 
-def review_evidence(episode: Episode, observed: Observed) -> Observed:
+def review_evidence(episode: Episode, observed: Observed, meter: Meter) -> Observed:
     """For a submission that would otherwise end the attempt."""
     state = episode.state
     tree = None
@@ -44,12 +56,80 @@ def review_evidence(episode: Episode, observed: Observed) -> Observed:
             text = "[The user interrupted the tests. Submit again.]"
             return replace(observed, text=text, exit_code=1, ends=None)
         evidence = Evidence(verdict="unknown", cause=_OUT_OF_TIME)
+    quote = meter.last_quote  # the author's, which a probe's request would replace
+    goes_back = _has_news(episode, evidence, quote)
+    # A probe costs money, so it waits for the patch that would otherwise be handed in.
+    if not goes_back and tree != state.baseline:
+        evidence, is_new = _with_probes(episode, evidence, tree, meter)
+        has_faults = any(each.kind != "changed" for each in evidence.probes or ())
+        goes_back = is_new and has_faults and _can_answer(episode, quote)
+        if not goes_back:
+            evidence = _with_undone(episode, evidence)
     episode.record(Checked(tree=tree, evidence=evidence))
-    is_news = evidence.blamed.difference(*state.handed_back)
-    if not is_news or len(state.handed_back) >= _MOST_HAND_BACKS:
+    if not goes_back:
         return replace(observed, ends=StopReason.SUBMITTED)
-    text = f"Not submitted yet. {report.for_model(evidence)}\n\n{_WAYS_FORWARD}"
-    return replace(observed, text=text, exit_code=1, ends=None)
+    text = f"Not submitted yet. {report.for_model(evidence)}\n\n{ways_forward(evidence)}"
+    return replace(observed, text=f"{text} {_SUBMIT_AGAIN}", exit_code=1, ends=None)
+
+
+def ways_forward(evidence: Evidence) -> str:
+    advice = [
+        (evidence.blamed, _ABOUT_TESTS),
+        (evidence.weakened, _ABOUT_WEAKENED),
+        (evidence.diagnostics, _ABOUT_DIAGNOSTICS),
+        (evidence.probes, _ABOUT_PROBES),
+    ]
+    return " ".join(text for findings, text in advice if findings)
+
+
+def _has_news(episode: Episode, evidence: Evidence, quote: Quote | None) -> bool:
+    handed_back = episode.state.handed_back
+    if len(handed_back) >= _MOST_HAND_BACKS:
+        return False
+    news = replace(evidence, probes=None).objections.difference(*handed_back)
+    return bool(news & evidence.blamed) or (bool(news) and _can_answer(episode, quote))
+
+
+def _can_answer(episode: Episode, quote: Quote | None) -> bool:
+    """A finding that changes no verdict must not turn a submitted run into one at its limit."""
+    state = episode.state
+    limits = episode.settings.limits
+    if episode.listener.wants_stop.is_set():
+        return False
+    return not (budget.exhausted(state, limits) or budget.low_notice(state, limits, quote))
+
+
+def _with_probes(
+    episode: Episode, evidence: Evidence, tree: str, meter: Meter
+) -> tuple[Evidence, bool]:
+    """Also returns whether they are new. Later submissions only run the same scripts again."""
+    state = episode.state
+    if episode.settings.agent.probe and not state.is_probed:
+        probed = in_run.probe(episode, episode.computer.checker, tree, meter, evidence.command)
+        episode.record(probed)
+        return with_probes(evidence, probed), True
+    if state.probed:
+        evidence = with_probes(evidence, in_run.run_again(episode, state.probed, tree))
+    return evidence, False
+
+
+def _with_undone(episode: Episode, evidence: Evidence) -> Evidence:
+    """Undoing changes takes several more runs of the tests, so only a final patch gets it."""
+    started = episode.state.started
+    if evidence.verdict == "unknown" or evidence.passes_undone is not None:
+        return evidence
+    if started.task_id:
+        reason = "a benchmark's run is spared it"
+    elif started.attempt and not episode.shown_by:
+        reason = "the attempts of --best-of are spared it; handrail check RUN measures it"
+    else:
+        listener = episode.listener
+        try:
+            progress = Progress(listener.status)
+            return episode.computer.checker.undo_hunks(evidence, listener.cancel, progress)
+        except Cancelled:
+            reason = "it was stopped"
+    return replace(evidence, unmeasured=evidence.unmeasured | {"passes_undone": reason})
 
 
 def _gather(episode: Episode, tree: str) -> Evidence:

@@ -287,6 +287,8 @@ def check_settings(settings: Settings) -> None:
         raise InputError("--attempts needs --verify, to tell which attempt has worked")
     if settings.agent.best_of > 1 and (settings.agent.attempts > 1 or settings.sandbox.in_place):
         raise InputError("--best-of cannot go with --attempts or sandbox.in_place")
+    if settings.agent.probe and not settings.agent.evidence:
+        raise InputError("--probe is part of the evidence, so it needs agent.evidence=true")
     if settings.agent.retrieval_tokens:
         extras.require("bm25s", "bm25", "Retrieval")
 

@@ -174,7 +174,7 @@ class Agent:
         if seen.submitted:
             observed = review_submission(self._episode, observed)
         if agent.evidence and observed.ends == StopReason.SUBMITTED:
-            observed = review_evidence(self._episode, observed)
+            observed = review_evidence(self._episode, observed, self._model.meter)
         if seen.facts.question and not observed.ends:
             observed = replace(observed, ends=StopReason.NEEDS_INPUT)
         if agent.stop_repetition and not observed.ends:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from handrail.checks.progress import Progress
 from handrail.cli import flags
+from handrail.errors import InputError
 from handrail.printable import visible
 
 _STATUSES = {"regresses": 1, "silences": 1, "unknown": 3}
@@ -30,6 +31,15 @@ def configure(parser: ArgumentParser) -> None:
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print the evidence as JSON")
     formats.add_argument("--markdown", action="store_true", help="print it as Markdown")
+    probing = parser.add_argument_group("probing")
+    flags.add_setting(probing, "agent.probe")
+    probing.add_argument(
+        "--issue",
+        metavar="ISSUE",
+        help="what the patch is for: text, a file or a URL; default: the commits' messages",
+    )
+    for key in ("model.name", "model.base_url", "model.api_key_env", "limits.cost"):
+        flags.add_setting(probing, key)
     flags.add_settings(parser, "sandbox")
     flags.add_set_flag(parser)
     parser.epilog = (
@@ -44,12 +54,16 @@ def run(options: Namespace) -> int:
     from handrail.serving.checking import check_with, read_patch_stream
 
     patch = options.patch
+    if patch == "-" == options.issue:
+        raise InputError("the patch and the issue cannot both come from standard input")
+    issue = options.issue and flags.read_issue(options.issue)
+    overrides = flags.overrides(options)
     if patch == "-":
         patch = read_patch_stream(sys.stdin.buffer, "standard input")
     elif patch:
         patch = catalogue.find(patch)
     with _shown_progress() as progress:
-        evidence = check_with(patch, options.repo, options.base, flags.overrides(options), progress)
+        evidence = check_with(patch, options.repo, options.base, overrides, progress, issue=issue)
     if options.json:
         print(json.dumps(evidence.to_json(), indent=2))
     elif options.markdown:

@@ -1,6 +1,9 @@
 """The flags that several commands share. A setting's flag has its key as its `dest`."""
 
 import math
+import os
+import re
+import sys
 from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +22,9 @@ _BATCH_EPILOG = (
     "verdict or was set aside, 1 stopped early, 2 bad usage or input, 3 some tasks ended in an "
     "error. Run the same command again to go on."
 )
+_URL = re.compile(r"(\w+://|www\.|git(hub|lab)\.com/)\S+")
+# One word with a slash or a file's ending; or any one line that starts and ends like a path.
+_PATH = re.compile(r"\S*[/\\]\S*|\S+\.\w{1,8}|(~|\.{0,2}|[\w-]+)/.*\.(md|txt|rst)")
 
 
 class _Models(Action):
@@ -125,6 +131,31 @@ def overrides(options: Namespace) -> dict[str, object]:
 
     flags = {key: value for key, value in vars(options).items() if "." in key and value is not None}
     return parse_assignments(getattr(options, "set", [])) | flags
+
+
+def read_issue(argument: str) -> str | Path:
+    """An ISSUE argument is text, a URL, a file's path, or - for standard input."""
+    from handrail.agent.issue import read_text
+    from handrail.forge.address import parse_address
+
+    if parse_address(argument):
+        return argument
+    path = os.path.expanduser(argument)
+    if argument == "-" and sys.stdin.isatty():  # the terminal itself would cut a long line
+        from handrail.keyboard.prompt import ask
+
+        return ask("Type or paste the issue, and then press Ctrl-D.", "", lambda _: False) or ""
+    if argument == "-":
+        return read_text(sys.stdin.buffer, "standard input")
+    if os.path.isdir(path) and argument:
+        raise InputError(f"{argument} is a folder; give the repository with --repo")
+    if os.path.exists(path):
+        return Path(argument)
+    if _URL.fullmatch(argument.strip()):
+        raise InputError("the issue is only a URL, and not that of an issue on GitHub or GitLab")
+    if _PATH.fullmatch(argument.strip()):
+        raise InputError(f"there is no file {argument}; give an issue's file, or its text")
+    return argument
 
 
 def add_run_argument(parser: ArgumentParser) -> None:

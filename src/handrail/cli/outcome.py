@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shlex
+import signal
 import sys
 import threading
 from argparse import Namespace
@@ -14,7 +15,7 @@ from typing import TextIO
 from handrail.checks.report import as_text, headline
 from handrail.cli import flags
 from handrail.cli.apply import applied_message
-from handrail.cli.terminal import Terminal, ask, has_terminal
+from handrail.cli.terminal import Terminal, ask, handling_signals, has_terminal
 from handrail.errors import HandrailError, InputError, ProviderError, SandboxError
 from handrail.forge import description, workflow
 from handrail.forge.address import Publication
@@ -25,7 +26,7 @@ from handrail.runs.events import Event
 from handrail.runs.result import Result, as_json, ending
 from handrail.runs.state import RunState
 from handrail.secrets.redaction import Redactor
-from handrail.serving import api
+from handrail.serving import api, probing
 from handrail.serving.handle import Feed
 from handrail.stop_reasons import StopReason
 
@@ -94,8 +95,16 @@ def _close(terminal: Terminal, options: Namespace, result: Result) -> Result:
 
 
 def _offer(result: Result, terminal: Terminal) -> Result | None:
-    """The result of a follow-up, if the user asks for one."""
-    choices = "[a]pply, show the [d]iff, ask for [m]ore," if result.patch else "Ask for [m]ore,"
+    """The result of a follow-up or a probe, if the user asks for one."""
+    extra = {}
+    if result.patch and result.evidence:
+        if any(each.kind != "changed" for each in result.evidence.probes or ()):
+            extra = {"s": "[s]end the probes back, "}
+        elif result.evidence.probes is None and probing.is_possible(result):
+            extra = {"p": "have a model [p]robe it, "}
+    choices = "Ask for [m]ore,"
+    if result.patch:
+        choices = f"[a]pply, show the [d]iff, {''.join(extra.values())}ask for [m]ore,"
     while True:
         answer = (_ask(f"\n{choices} or [l]eave it? ") or "l").lower()
         try:
@@ -106,6 +115,10 @@ def _offer(result: Result, terminal: Terminal) -> Result | None:
                 terminal.show_diff(result.patch, whole=True)
             elif answer in ("m", "more") and (hint := _ask("What else should it do? ")):
                 return api.resume(result.run, hint=hint, _terminal=terminal)
+            elif answer in ("p", "probe") and "p" in extra:
+                return _probe(result, terminal)
+            elif answer in ("s", "send") and "s" in extra:
+                return api.resume(result.run, hint=probing.as_hint(result), _terminal=terminal)
             elif answer in ("l", "leave", "q"):
                 _name_next_commands(result, terminal)
                 return None
@@ -113,6 +126,22 @@ def _offer(result: Result, terminal: Terminal) -> Result | None:
                 terminal.note("Answer with one of the letters in brackets. Up recalls your text.")
         except InputError as error:  # a conflict or a limit, which leaves the other choices open
             terminal.note(f"{str(error)[0].upper()}{str(error)[1:]}.")
+
+
+def _probe(result: Result, terminal: Terminal) -> Result:
+    """One Ctrl-C ends the probe alone, and keeps what it has found."""
+
+    def handle(number: int, _: object) -> None:
+        if number != signal.SIGINT or terminal.wants_pause.is_set():
+            raise KeyboardInterrupt
+        terminal.wants_pause.set()
+
+    try:
+        with handling_signals(handle):
+            terminal.result = probing.after_run(result.run, terminal)
+    finally:
+        terminal.wants_pause.clear()
+    return terminal.result
 
 
 def _ask(question: str) -> str | None:

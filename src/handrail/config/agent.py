@@ -78,6 +78,8 @@ class AgentSettings(Section):
     """Seconds for one run of the check."""
     evidence: Annotated[bool, Flag("submit", "--no-evidence")] = False
     """Run the project's tests at `submit`, for the evidence."""
+    probe: Annotated[bool, Flag("submit", "--probe")] = False
+    """Have a fresh conversation look for inputs that the patch breaks or misses."""
     tests: Annotated[tuple[str, ...], Flag("evidence", "--test", "CMD"), Obeyed.BY_CHECKS] = ()
     """The commands that run the tests. With none, they are worked out from the project."""
     check_time: Annotated[

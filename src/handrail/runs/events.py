@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from handrail.checks.evidence import Evidence
+from handrail.checks.evidence import Evidence, Probe
 from handrail.facts import Facts
 from handrail.messages import Image, Message, Reply, Tool, ToolCall, Usage
 
@@ -58,7 +58,7 @@ class Replied(_Event):
 class Metered(_Event):
     """A request is on its way, and `bill` is what it counts as if the run is killed now.
 
-    The next `Metered`, `Replied`, `Reviewed` or `Charged` replaces it.
+    The next `Metered`, `Replied`, `Reviewed`, `Probing` or `Charged` replaces it.
     """
 
     type: Literal["metered"] = "metered"
@@ -190,6 +190,25 @@ class Checked(_Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Probing(_Event):
+    """A reply in the conversation that probes the patch."""
+
+    type: Literal["probing"] = "probing"
+    reply: Reply
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probed(_Event):
+    """That conversation has ended. The next `Checked` holds its findings too."""
+
+    type: Literal["probed"] = "probed"
+    tree: str
+    probes: list[Probe] | None = None  # None where it came to no report
+    gap: str = ""  # why there are none, or may be more
+    note: str = ""  # what was tried, and at what cost
+
+
+@dataclass(frozen=True, kw_only=True)
 class Reviewed(_Event):
     """Under `agent.best_of`, the model has compared two attempts."""
 
@@ -302,6 +321,8 @@ Event = Annotated[
     | Rewritten
     | Verified
     | Checked
+    | Probing
+    | Probed
     | Reviewed
     | Chosen
     | Abandoned

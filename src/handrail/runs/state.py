@@ -162,6 +162,7 @@ class RunState:
         self.verified_before: bool | None = None
         self.check_before: events.Verified | None = None
         self.reviews: list[events.Reviewed] = []
+        self.probed: events.Probed | None = None  # the latest
         self.chosen: events.Chosen | None = None
         self.forked_from: str | None = None
         self.stopped: events.Stopped | None = None
@@ -188,7 +189,8 @@ class RunState:
         self.verifications: list[events.Verified] = []  # of the submissions
         self.checked: events.Checked | None = None  # the latest
         self._is_check_untold = False
-        self.handed_back: list[set[str]] = []  # the tests, each time that evidence went back
+        self.handed_back: list[set[str]] = []  # the objections, each time that evidence went back
+        self.is_probed = False  # since the user last asked for more
         self.git: str | None = None  # the copy's .git folders, or None if as at the start
 
     def apply(self, event: Event) -> None:
@@ -205,6 +207,7 @@ class RunState:
                 self._started(event)
             case events.Prepared():
                 self._new_attempt(in_attempt=True)
+                self.probed = None
                 self.root = event.root
                 self.tools = event.tools
                 if self.baseline:  # a later attempt starts again from the baseline
@@ -213,7 +216,7 @@ class RunState:
                 self._replied(event)
             case events.Metered():
                 self.unsettled = event.bill
-            case events.Charged():
+            case events.Charged() | events.Probing():
                 self._charge(event.reply)
             case events.Acting():
                 self.acting = True
@@ -227,7 +230,7 @@ class RunState:
                 self.computer = event.state or self.computer
                 self.ending = self.ending or event.ends
                 if self.checked and self._is_check_untold and event.exit_code:
-                    self.handed_back.append(self.checked.evidence.blamed)
+                    self.handed_back.append(self.checked.evidence.objections)
                 self._is_check_untold = False
             case events.Checkpointed():
                 self.first_checkpoint = self.first_checkpoint or event
@@ -247,6 +250,9 @@ class RunState:
             case events.Checked():
                 self.checked = event
                 self._is_check_untold = True
+            case events.Probed():
+                self.probed = event
+                self.is_probed = True
             case events.Reviewed():
                 self.reviews.append(event)
                 self.unsettled = None
@@ -323,6 +329,7 @@ class RunState:
         if event.forked_from or has_ended or has_new_check:
             self.ending = None
             self.verifications = []
+            self.is_probed = False
             self.recent.clear()
         self.settings = event.settings
         self.stopped = None

@@ -1,9 +1,9 @@
-"""Checks a patch, a run or the uncommitted work, with no model."""
+"""Checks a patch, a run or the uncommitted work. Only a probe needs a model."""
 
 import contextlib
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -41,17 +41,22 @@ def check(
     test: str | Sequence[str] = (),
     sandbox: str | None = None,
     settings: Mapping[str, object] | None = None,
+    probe: bool = False,
+    issue: PathLike | None = None,
 ) -> Evidence:
     """What the project's tests say about a patch, which is bytes, a file, or a run's folder.
 
-    With no patch, it checks the uncommitted work, or all that differs from `base`.
+    With no patch, it checks the uncommitted work, or all that differs from `base`. With `probe`,
+    a model also looks for faults. It is given `issue`, which is text, a URL or a file's path.
     """
     overrides = dict(settings or {})
     if test:
         overrides["agent.tests"] = [test] if isinstance(test, str) else list(test)
     if sandbox:
         overrides["sandbox.kind"] = sandbox
-    return check_with(patch, repo, base, overrides, Progress())
+    if probe:
+        overrides["agent.probe"] = True
+    return check_with(patch, repo, base, overrides, Progress(), issue=issue)
 
 
 def check_with(
@@ -60,9 +65,16 @@ def check_with(
     base: str | None,
     overrides: Mapping[str, object],
     progress: Progress,
+    *,
+    issue: PathLike | None = None,
+    undoes_hunks: bool = True,
 ) -> Evidence:
+    """Only `overrides` can ask for a probe. The user's file and a run's settings cannot."""
     run = None
     settings = load_settings("default", overrides)
+    wants_probe = settings.agent.probe and "agent.probe" in flatten(overrides)
+    if issue and not wants_probe:
+        raise InputError("--issue is for the model of --probe, so it needs that flag")
     if patch is not None and not isinstance(patch, bytes):
         if (path := Path(patch).expanduser()).is_dir():
             run = RunFolder.open(path)
@@ -82,7 +94,13 @@ def check_with(
     subject = _Subject(patch, base)
     if run and state and not base and (start := state.start()):
         subject.run_start = (run.store, start.before_setup.tree)
-    return _check(folder, subject, settings, progress)
+    probe = None
+    if wants_probe:
+        from handrail.serving import probing  # it loads the model layer
+
+        text = probing.find_issue(issue, run, patch, folder, base)
+        probe = probing.for_check(settings, text, progress)
+    return _check(folder, subject, settings, progress, probe, undoes_hunks)
 
 
 def read_patch_file(path: Path) -> bytes:
@@ -111,7 +129,9 @@ def _with_runs_setup(
     taken: dict[str, object] = {"sandbox.kind": kind, "sandbox.in_place": False}
     if "agent.check_time" not in flatten(overrides):
         taken["agent.check_time"] = settings.agent.check_time
-    return stored.override(taken)
+    # A stored run must not choose where the user's key goes, or how much is spent.
+    own = {"model": settings.model, "limits": settings.limits}
+    return stored.override(taken).model_copy(update=own)
 
 
 class _Subject:
@@ -172,7 +192,14 @@ class _Subject:
         return tree
 
 
-def _check(folder: Path, subject: _Subject, settings: Settings, progress: Progress) -> Evidence:
+def _check(
+    folder: Path,
+    subject: _Subject,
+    settings: Settings,
+    progress: Progress,
+    probe: Callable[[Checker, str, Evidence], Evidence] | None,
+    undoes_hunks: bool,
+) -> Evidence:
     began = time.monotonic()
     agent = settings.agent
     check_available(settings.sandbox)
@@ -188,6 +215,12 @@ def _check(folder: Path, subject: _Subject, settings: Settings, progress: Progre
             seconds = agent.check_time - min(time.monotonic() - began, agent.check_time / 4)
             tree = subject.new_tree(checker)
             evidence = checker.evidence(tree, agent.tests, seconds, None, progress, began)
+            if undoes_hunks:
+                evidence = checker.undo_hunks(evidence, None, progress)
+            if probe:
+                evidence = probe(checker, tree, evidence)
     except (SetupFailed, ServiceFailed) as error:
-        return Evidence(verdict="unknown", cause=f"{error}. Mend --setup or --service")
+        cause = f"{error}. Mend --setup or --service"
+        unmeasured = {"probes": "the project could not be set up"} if probe else {}
+        return Evidence(verdict="unknown", cause=cause, unmeasured=unmeasured)
     return replace(evidence, notes=[*subject.notes, *evidence.notes])
