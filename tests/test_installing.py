@@ -1,5 +1,6 @@
 """The demo, from an installation that knows nothing of the checkout."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -7,18 +8,23 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import make_repo
+from tests.support import make_repo, need
 
 CHECKOUT = Path(__file__).parents[1]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_once_installed(tmp_path, source):
+@pytest.fixture
+def copy(tmp_path):
     copy = tmp_path / "copy"
     shutil.copytree(CHECKOUT / "src", copy / "src")
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(CHECKOUT / name, copy)
+    return copy
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_demo_runs_once_installed(tmp_path, copy, source):
     target = f"git+{make_repo(copy, {}).as_uri()}"
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     pip = [tmp_path / "venv/bin/pip", "-q"]
@@ -30,3 +36,22 @@ def test_the_demo_runs_once_installed(tmp_path, source):
     done = subprocess.run([tmp_path / "venv/bin/handrail", "demo"], capture_output=True, cwd="/")
     assert done.returncode == 0, done.stderr
     assert b"Evidence: fixes" in done.stdout
+
+
+@pytest.mark.slow
+def test_the_readmes_one_line_puts_handrail_on_the_path(tmp_path, copy):
+    uv = shutil.which("uv", path=f"{os.environ.get('HANDRAIL_TEST_TOOLS')}:{os.environ['PATH']}")
+    need(uv, "uv, on PATH or in the folders of HANDRAIL_TEST_TOOLS")
+    [line] = [row for row in (copy / "README.md").read_text().splitlines() if "uv tool" in row]
+    env = os.environ | {
+        "PATH": f"{tmp_path}/bin:{Path(uv).parent}:{os.environ['PATH']}",
+        "UV_TOOL_DIR": str(tmp_path / "tools"),
+        "UV_TOOL_BIN_DIR": str(tmp_path / "bin"),
+        "UV_PYTHON": sys.executable,
+    }
+    subprocess.run(line, shell=True, cwd=copy, env=env, check=True)
+    shutil.rmtree(copy)
+    program = tmp_path / "bin/handrail"
+    assert b"Evidence: fixes" in subprocess.check_output([program, "demo"], cwd="/")
+    done = subprocess.run([program, "mcp"], capture_output=True)
+    assert b"uv tool install '.[mcp]'" in done.stderr

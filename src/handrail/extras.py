@@ -1,12 +1,19 @@
 """Says which extra to install, before any work is begun."""
 
+import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 from handrail.errors import InputError
 
 
 def advice(extra: str) -> str:
-    return f"in a clone of Handrail, pip install '.[{extra}]'"
+    install = "pip install"
+    if Path(sys.prefix, "uv-receipt.toml").exists():
+        install = "uv tool install"
+    elif Path(sys.prefix, "pipx_metadata.json").exists():
+        install = "pipx install --force"
+    return f"in a clone of Handrail, {install} '.[{extra}]'"
 
 
 def require(module: str, extra: str, purpose: str) -> None:
