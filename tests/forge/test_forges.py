@@ -87,6 +87,22 @@ def test_rate_limits(forge, fix):
     assert fix()[0] == 0
 
 
+@pytest.mark.parametrize("forge", ["github"], indirect=True)
+def test_a_token_that_may_not_change_workflows(forge, fix, label, tmp_path, project, monkeypatch):
+    refusal = (
+        "refusing to allow a GitHub App to create or update workflow `.github/workflows/a.yml` "
+        "without `workflows` permission"
+    )
+    write(forge.bare, {"hooks/pre-receive": f"#!/bin/sh\necho '{refusal}'; exit 1"})
+    (forge.bare / "hooks/pre-receive").chmod(0o755)
+    for name, value in label().items():
+        monkeypatch.setenv(name, value)
+    actions = ["mkdir -p .github/workflows; echo 'on: push' > .github/workflows/a.yml", "submit"]
+    status, said = fix("--pr", f"--repo={project}", actions=[*actions, "submit"])
+    assert (status, "permission for workflows" in said, "try again" in said) == (3, True, False)
+    assert "cannot push changes to .github" in events_of(tmp_path / "run", "started")[0].issue
+
+
 @pytest.mark.parametrize("failure", ["push", "draft"])
 def test_the_patch_survives_and_can_be_proposed_again(forge, fix, tmp_path, project, failure):
     hook = forge.bare / "hooks/pre-receive"

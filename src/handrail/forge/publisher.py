@@ -1,6 +1,7 @@
 """What a run writes to a forge: a draft pull request, and a comment on the issue."""
 
 import contextlib
+import re
 import shlex
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,7 +19,7 @@ from handrail.forge.address import Publication, find_token, parse_address, token
 from handrail.forge.description import outcome
 from handrail.forge.proposal import propose
 from handrail.forge.remotes import require_push_access
-from handrail.forge.services import Forge, connect
+from handrail.forge.services import Forge, GitHub, connect
 from handrail.printable import listed
 from handrail.repository.locating import tracking_repository
 from handrail.runs import events
@@ -27,6 +28,8 @@ from handrail.runs.folder import RunFolder
 from handrail.runs.log import settings_from_log
 from handrail.runs.result import Result
 from handrail.runs.state import RunState
+
+_WORKFLOW_REFUSED = re.compile(r"refusing to allow an? [\w ]+ to create or update workflow")
 
 
 class Publisher:
@@ -139,6 +142,10 @@ class Publisher:
             limit = f"A pull request cannot hold changes inside a submodule: {listed(submodules)}."
             self._listener.note(limit)
             self.caveats += f"\n\n({limit} If the fix belongs there, say so and change nothing.)"
+        if isinstance(self.forge, GitHub) and workflow.job_url():
+            limit = "A workflow's own GITHUB_TOKEN cannot push changes to .github/workflows/."
+            self._listener.note(limit)
+            self.caveats += f"\n\n({limit} Change a file there only if the issue requires it.)"
 
     def continuing(self, run: Path, overrides: Mapping[str, object], repo: Path | None) -> None:
         """Prepare to publish a run that is resumed or forked, in `repo` or else in its own."""
@@ -188,6 +195,12 @@ class Publisher:
                 again.append("--comment")
             if self._repo:
                 again.append(f"--repo={self._repo}")
+            if _WORKFLOW_REFUSED.search(str(error)):
+                raise ProviderError(
+                    "nothing was pushed, since the patch changes .github/workflows/, and the token "
+                    "lacks GitHub's permission for workflows. A workflow's own GITHUB_TOKEN never "
+                    f"has it. The patch is saved; with a token that has it: {shlex.join(again)}"
+                ) from None
             raise ProviderError(
                 f"{error}. The patch is saved; to try again: {shlex.join(again)}"
             ) from None
