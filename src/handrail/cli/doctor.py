@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -63,18 +64,26 @@ def _first_line(*command: str) -> str | None:
     return None if done.returncode else done.stdout.partition("\n")[0]
 
 
+def _install_command(package: str) -> str:
+    if sys.platform == "darwin":
+        return f"brew install {package}"
+    return f"apt install {package}"
+
+
 def _programs() -> Iterator[Row]:
     for name in ("git", "bash"):
         version = _first_line(name, "--version")
-        yield bool(version), name, version or f"install it, for example with: apt install {name}"
+        advice = f"install it, for example with: {_install_command(name)}"
+        yield bool(version), name, version or advice
     version = _first_line("tar", "--version")
     usable = bool(version) and "busybox" not in str(version)
-    yield usable, "tar", str(version) if usable else "install GNU's or BSD's: apt install tar"
+    yield usable, "tar", str(version) if usable else "install GNU's or BSD's, and put it on PATH"
     for extra, module in (("eval", "swebench"), ("mcp", "mcp"), ("cluster", "distributed")):
         found = bool(find_spec(module))
         yield found or None, f"extra {extra}", "installed" if found else extras.advice(extra)
     version = _first_line("rg", "--version")
-    yield bool(version) or None, "ripgrep", version or "for faster searches: apt install ripgrep"
+    advice = f"for faster searches: {_install_command('ripgrep')}"
+    yield bool(version) or None, "ripgrep", version or advice
 
 
 def _sandboxes(settings: "Settings") -> Iterator[Row]:

@@ -3,6 +3,8 @@
 import contextlib
 import math
 import os
+import re
+import shlex
 from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
@@ -13,6 +15,7 @@ from handrail.repository.git import as_input
 
 _FEWEST_IN_A_BATCH = 1000
 _MOST_BATCHES = 8
+_LONGEST_SHEBANG = 127  # on older kernels
 
 
 def size_within(path: str, most_files: int, most_bytes: int) -> int | None:
@@ -80,8 +83,36 @@ def _expand(origin: Path, entries: list[str]) -> Iterator[str]:
 
 def relocate_virtualenv(origin: Path, tree: Path, name: str) -> None:
     """Point a copied virtualenv's scripts at the copy, or its pip would change the original."""
-    old = os.fsencode(origin / name)
-    new = os.fsencode(tree / name)
     for script in (tree / name).glob("bin/*"):
         if script.is_file() and not script.is_symlink() and script.stat().st_size < 20_000:
-            script.write_bytes(script.read_bytes().replace(old, new))
+            text = os.fsdecode(script.read_bytes())
+            if script.stem == "activate":
+                text = _with_path_quoted(text, str(origin / name), str(tree / name))
+            else:
+                text = _with_interpreter_moved(text, str(origin / name), str(tree / name))
+            script.write_bytes(os.fsencode(text))
+
+
+def _with_path_quoted(script: str, old: str, new: str) -> str:
+    """A shell script has the old path within either kind of quotes, or bare if it needed none."""
+
+    def replacement(found: re.Match[str]) -> str:
+        if found[1] == '"':
+            return '"' + re.sub(r'([$`"\\])', r"\\\1", new)
+        if found[1] == "'":
+            return "'" + new.replace("'", "'\"'\"'")
+        return shlex.quote(new)
+
+    return re.sub(f"([\"']?){re.escape(old)}", replacement, script)
+
+
+def _with_interpreter_moved(script: str, old: str, new: str) -> str:
+    """A `#!` line cannot hold a long path or a space, so then sh starts Python, as pip arranges."""
+    first, _, rest = script.partition("\n")
+    if first == "#!/bin/sh":
+        return _with_path_quoted(script, old, new)
+    needs_sh = re.search(r"\s", new) or len(os.fsencode(first.replace(old, new))) > _LONGEST_SHEBANG
+    if needs_sh and first.startswith(f"#!{old}/bin/py"):
+        command = shlex.quote(new) + first.removeprefix(f"#!{old}")
+        return f"#!/bin/sh\n'''exec' {command} \"$0\" \"$@\"\n' '''\n{rest.replace(old, new)}"
+    return script.replace(old, new)

@@ -25,6 +25,7 @@ _SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssh", "/etc/ssl
 _MASK = "# Handrail hides this file, since it holds credentials.\n"
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev")
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_RESOLVER = Path("/etc/resolv.conf")
 _IMAGE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 Method = Literal["native", "nested"]
 
@@ -52,6 +53,9 @@ def why_unusable() -> str | None:
     if not probe.returncode:
         return None
     problem = f"bubblewrap does not work here ({probe.stderr.strip()})"
+    if "mount proc" in probe.stderr:
+        # Showing the container's own /proc instead would show its other processes' arguments.
+        return f"{problem}. Linux refuses that where parts of /proc are masked, as in a container"
     if _APPARMOR_SWITCH.exists() and _APPARMOR_SWITCH.read_text().strip() == "1":
         program = os.path.realpath(_program())
         profile = f'abi <abi/4.0>, profile bwrap "{program}" flags=(unconfined) {{ userns, }}'
@@ -149,9 +153,8 @@ class LocalBubblewrap(_Bubblewrap):
         for secret in filter(os.path.exists, _SECRETS):
             empty = self.scratch_folder("empty") if os.path.isdir(secret) else Path(os.devnull)
             mounts.append(Mount(empty, secret))
-        resolver = Path("/etc/resolv.conf").resolve()
-        if network and resolver.exists() and resolver.is_relative_to("/run"):
-            mounts.append(Mount(resolver, str(resolver)))
+        if network and (target := machine.unseen_link_target(_RESOLVER)):
+            mounts.append(Mount(_RESOLVER.resolve(), str(target)))
         if not machine.can_be_home(Path(env["HOME"])):
             env["HOME"] = "/home/handrail"
         views = machine.toolchain_views(env, self.layout.origin, has_overlays(self.layout.scratch))
@@ -197,7 +200,7 @@ class RootFolder(_Bubblewrap):
         if not os.path.lexists(image / "var/tmp"):
             mounts = [mount for mount in mounts if mount.target != "/var"]
         if network and (image / "etc/resolv.conf").is_file():
-            mounts.append(Mount(Path("/etc/resolv.conf"), "/etc/resolv.conf"))
+            mounts.append(Mount(_RESOLVER, "/etc/resolv.conf"))
         env = {"PATH": _IMAGE_PATH, "HOME": "/root", "LANG": "C.UTF-8"}
         return arguments, mounts, env | image_environment(self.settings)
 

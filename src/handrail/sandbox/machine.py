@@ -46,6 +46,18 @@ def system_folders() -> list[Path]:
     return [Path(name) for name in SYSTEM if os.path.exists(name)]
 
 
+def unseen_link_target(link: Path) -> Path | None:
+    """Where a link in the system first leads out of it, if it ends at a file."""
+    path = link
+    for _ in range(_MOST_LINKS):
+        if not (path.is_symlink() and path.is_file()):
+            break
+        path = Path(os.path.normpath(path.parent / path.readlink()))
+        if not any(path.is_relative_to(top) for top in SYSTEM):
+            return path
+    return None
+
+
 def can_be_home(folder: Path) -> bool:
     """Whether an empty folder can stand here without hiding the system."""
     if any(folder.is_relative_to(top) for top in SEARCHED):
