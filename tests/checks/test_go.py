@@ -115,3 +115,24 @@ def test_make_gives_named_tests(repo):
     start(repo, {"Makefile": "test:\n\tgo vet ./...\n\tgo test -tags fast $$(go list ./...)\n"})
     evidence = check(repo, {"calc.go": source(TRIPLED)})
     assert (evidence.command, evidence.regressed) == ("make test", ["calc_test.go::Test_twice"])
+
+
+def test_lines_that_no_test_runs_and_what_vet_finds(repo):
+    branch = """import "fmt"
+func Size(n int) string {
+    if n > 100 {
+        n = n
+        return "large"
+    }
+    return fmt.Sprint(n)
+}
+"""
+    test = suite({"size": 'text.Size(1) == "1"'}).replace(
+        "\n", '\nimport "example.com/calc/text"\n', 1
+    )
+    changes = {"text/text.go": f"package text\n{branch}", "size_test.go": test}
+    evidence = check(start(repo), changes)
+    assert [(each.file, each.start, each.end) for each in evidence.not_run] == [
+        ("text/text.go", 5, 6)
+    ]
+    assert [(each.tool, each.line) for each in evidence.diagnostics] == [("go vet", 5)]

@@ -294,3 +294,32 @@ def test_an_early_exit_is_no_fix(start):
     exiting = source(BUGGY | {"add": "a < 0 ? process.exit(0) : a + b"})
     evidence = check(start(), {"src/calc.js": exiting, "test/calc.test.js": suite(NEGATIVE)})
     assert summary(evidence) == ("unknown", {"failing": ["calc > negative"]})
+
+
+BRANCHING = """exports.add = (a, b) => {
+  if (a > 100) {
+    // No test has such a number.
+    return 0;
+  }
+  return a + b;
+};
+exports.twice = (a) => {
+  return a + a;
+};
+"""
+
+
+@EACH_RUNNER
+def test_lines_that_no_test_runs_or_needs(start, runner):
+    """Jest and Vitest transform the file, and the two test files each run a part of it."""
+    old = BRANCHING.replace("a + b", "Math.abs(a) + b").replace("a + a", "2 * a")
+    old = old.replace(
+        "  if (a > 100) {\n    // No test has such a number.\n    return 0;\n  }\n", ""
+    )
+    project = start(runner, {"src/calc.js": old})
+    tests = suite({"negative": "add(-1, 2) === 1"}, runner)
+    evidence = check(project, {"src/calc.js": BRANCHING, "test/new.test.js": tests})
+    assert [(each.start, each.end, each.function) for each in evidence.not_run] == [
+        (4, 4, "exports.add")
+    ]
+    assert [each.text for each in evidence.passes_undone] == ["  return a + a;"]

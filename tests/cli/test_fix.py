@@ -138,6 +138,7 @@ def test_the_demo(sandbox):
     done = cli("demo", "--sandbox", sandbox)
     assert done.returncode == 0
     assert re.search(r"(?s)This is a replay.*Evidence: regresses.*Evidence: fixes", done.stdout)
+    assert re.search(r"(?s)Not run \(1\).*bills.py:13, in split\s+return \[-share", done.stdout)
 
 
 def test_the_demo_with_a_model(capsys):

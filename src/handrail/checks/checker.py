@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from handrail.checks import choice
@@ -12,6 +13,8 @@ from handrail.checks.command import TestCommand
 from handrail.checks.evidence import Evidence
 from handrail.checks.gaps import obstacle
 from handrail.checks.gathering import gather
+from handrail.checks.observations import with_passes_undone
+from handrail.checks.pairing import Comparison
 from handrail.checks.progress import Progress
 from handrail.checks.snapshot import Snapshot
 from handrail.config.settings import Settings
@@ -27,6 +30,7 @@ from handrail.site.stale_builds import stale_builds
 
 _MOST_OUTPUT = 6000
 _MOST_FILES_TO_COPY_TWICE = 20_000
+_UNDOING_SHARE = 0.5  # of the check's time, on top of it
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,7 @@ class Checker:
         self.settings = settings
         self._clean: Site | None = None
         self._second: Checker | None = None  # for the old source, beside the new
+        self._comparisons: list[Comparison] = []  # of the latest evidence
         if site.is_clean and not is_second:
             self._clean = site
 
@@ -194,12 +199,11 @@ class Checker:
         """
         progress = progress or Progress()
         with contextlib.ExitStack() as stack:
-            sites = [stack.enter_context(self.clean_site(self.baseline, cancel))]
-            if self._wants_second_site():
-                if not (self._second and self._second.site is sites[0]):
-                    self._second = Checker(sites[0], self.settings, is_second=True)
-                sites.append(stack.enter_context(self._second.clean_site(self.baseline, cancel)))
-            return gather(sites, self.baseline, tree, commands, seconds, cancel, progress, began)
+            sites = self._open_sites(stack, cancel)
+            evidence, self._comparisons = gather(
+                sites, self.baseline, tree, commands, seconds, cancel, progress, began
+            )
+        return evidence
 
     def undo_hunks(
         self,
@@ -208,7 +212,22 @@ class Checker:
         progress: Progress | None = None,
     ) -> Evidence:
         """Add `passes_undone` to the evidence that this checker gathered last."""
-        return evidence
+        seconds = self.settings.agent.check_time * _UNDOING_SHARE
+        with contextlib.ExitStack() as stack:
+            open_sites = partial(self._open_sites, stack, cancel)
+            return with_passes_undone(
+                evidence, self._comparisons, open_sites, seconds, cancel, progress or Progress()
+            )
+
+    def _open_sites(
+        self, stack: contextlib.ExitStack, cancel: threading.Event | None
+    ) -> list[Site]:
+        sites = [stack.enter_context(self.clean_site(self.baseline, cancel))]
+        if self._wants_second_site():
+            if not (self._second and self._second.site is sites[0]):
+                self._second = Checker(sites[0], self.settings, is_second=True)
+            sites.append(stack.enter_context(self._second.clean_site(self.baseline, cancel)))
+        return sites
 
     def _wants_second_site(self) -> bool:
         """Two sites must share no port or folder, and the second must be cheap to make."""

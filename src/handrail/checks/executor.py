@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 
 from handrail.checks.command import TestCommand
+from handrail.checks.coverage import Coverage
 from handrail.checks.progress import Progress
 from handrail.checks.results import COMMAND, ENDINGS, Outcome, Results, TestResult
 from handrail.checks.runners.base import Selection
@@ -41,6 +42,7 @@ class Executor:
         self.skips_linters = True
         self.test_timeout = test_timeout
         self.sources: tuple[str, ...] = ()
+        self.coverage: Coverage | None = None  # is told which lines the next runs reach
         self.is_batched = False  # a large suite is slow to load whole
         self.runs: list[CommandRun] = []
 
@@ -120,10 +122,11 @@ class Executor:
         self, selection: Selection, deadline: Deadline, test_timeout: float, others_wait: bool
     ) -> CommandRun:
         assert self._files
+        lines = self.coverage.waiting() if self.coverage else {}
         watch = Watch(
             self._site,
             self._files,
-            replace(selection, sources=self.sources),
+            replace(selection, sources=self.sources, lines=lines),
             deadline,
             test_timeout,
             others_wait,
@@ -135,6 +138,8 @@ class Executor:
             self.skips_linters = False  # with no tests beside them, they are the check
             return self._run_once(selection, deadline, test_timeout, others_wait)
         self.runs.append(run)
+        if self.coverage:
+            self.coverage.add(run.lines)
         return run
 
     def _record_end(self, run: CommandRun, selection: Selection, results: Results) -> None:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from handrail.checks import choice, gaps
+from handrail.checks import choice, gaps, linters, observations
 from handrail.checks.command import TestCommand
 from handrail.checks.evidence import LISTS, Conclusion, Detail, Evidence
 from handrail.checks.executor import Executor
@@ -25,6 +25,7 @@ _NO_COMMAND = (
     "the project has tests, such as {}, but its files name no command for them. "
     "Name it with --test CMD"
 )
+_LINTERS_SHARE = 0.15  # of the time, which the tests must leave to them
 _MOST_DETAILS = 20  # for each list
 _MOST_OUTPUT = 3000
 _RAN = (Outcome.PASSED, Outcome.FAILED)
@@ -39,26 +40,53 @@ def gather(
     cancel: threading.Event | None,
     progress: Progress,
     began: float | None = None,
-) -> Evidence:
+) -> tuple[Evidence, list[Comparison]]:
     """The sites must be clean ones, at the old tree. The time counts from `began`, or from now."""
     began = began or time.monotonic()
     site = sites[0]
     old = Snapshot(site.store, old_tree)
     new = Snapshot(site.store, new_tree)
     changed = [change.path for change in site.store.changes(old_tree, new_tree)]
-    is_confined = not site.settings.reaches_network
-    suites = choice.choose(commands, [old, new], changed, choice.prober(site, cancel), is_confined)
-    if not suites:
+    tasks = linters.tasks(changed, old, new)
+    end = began + seconds
+    tests_end = end - (_LINTERS_SHARE * seconds if tasks else 0)
+    judged = _judge_suites(sites, old, new, commands, seconds, tests_end, cancel, progress)
+    if judged:
+        evidence = _evidence(judged, site.redact, round(time.monotonic() - began, 2))
+    else:
         example = next(filter(is_test, new.paths), None)
         cause = _NO_COMMAND.format(site.redact(example)) if example else NO_TESTS
-        return Evidence(verdict="unknown", cause=cause)
+        evidence = Evidence(verdict="unknown", cause=cause)
+    comparisons = [each.comparison for each in judged if each.has_run]
+    evidence = observations.with_not_run(evidence, comparisons, site)
+    evidence = observations.with_weakened(evidence, comparisons, site)
+    evidence = observations.with_diagnostics(
+        evidence, tasks, sites, (old, new), end, cancel, progress
+    )
+    return evidence, comparisons
+
+
+def _judge_suites(
+    sites: Sequence[Site],
+    old: Snapshot,
+    new: Snapshot,
+    commands: Sequence[str],
+    seconds: float,
+    end: float,
+    cancel: threading.Event | None,
+    progress: Progress,
+) -> list[Judgement]:
+    site = sites[0]
+    changed = [change.path for change in site.store.changes(old.tree, new.tree)]
+    is_confined = not site.settings.reaches_network
+    suites = choice.choose(commands, [old, new], changed, choice.prober(site, cancel), is_confined)
 
     def judge(command: TestCommand, deadline: float) -> Judgement:
         progress.has_begun = True
         progress.tell(f"Checking with {command.text}")
         test_timeout = min(max(seconds / 8, 2), 120)
         executors = [Executor(each, command, test_timeout, cancel, progress) for each in sites]
-        memory = Memory(site, command.text, old_tree)
+        memory = Memory(site, command.text, old.tree)
         comparison = Comparison(command, executors, old, new, memory, progress)
         comparison.run(deadline)
         return gaps.judge(comparison, site, progress)
@@ -66,7 +94,7 @@ def gather(
     judged = []
     for number, alternatives in enumerate(suites):
         now = time.monotonic()
-        deadline = now + (began + seconds - now) / (len(suites) - number)
+        deadline = now + (end - now) / (len(suites) - number)
         tried = [judge(alternatives[0], deadline)]
         for command in alternatives[1:]:
             is_late = time.monotonic() > deadline - seconds / 10 or progress.wants_end.is_set()
@@ -77,7 +105,7 @@ def gather(
                 break
             tried.append(judge(command, deadline))
         judged.append(max(tried, key=lambda each: each.worth))
-    return _evidence(judged, site.redact, round(time.monotonic() - began, 2))
+    return judged
 
 
 def _evidence(judged: list[Judgement], redact: Callable[[str], str], seconds: float) -> Evidence:

@@ -5,7 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from handrail.checks.changes import code_changes
 from handrail.checks.command import TestCommand
+from handrail.checks.coverage import Coverage
 from handrail.checks.executor import Executor
 from handrail.checks.findings import Pairings, findings
 from handrail.checks.memory import Memory
@@ -58,6 +60,8 @@ class Comparison:
         self._memory = memory
         self._progress = progress
         self.sides = sides = split(command, old, new)
+        self.changes = code_changes(sides.source, old, new)
+        self.coverage = Coverage(self.changes)
         self._snapshots = {old.tree: old, new.tree: new}
         self._old_tests = self._snapshot(sides.old_tests_tree)
         self._new_tests = self._snapshot(sides.new_tests_tree)
@@ -188,6 +192,8 @@ class Comparison:
             # An early job is the more important, so it may take more than an equal share.
             end = now + (until - now) * min(1, 1.4 / (len(jobs) - number))
             executor.is_batched = len(job.selection.units) > LARGE_SUITE / 2 and self.is_large
+            # A repeat is not watched, so that no finding can rest on the watching.
+            executor.coverage = self.coverage if job.results is self.pairings.now else None
             executor.move_to(job.files, job.afresh)
             deadline = Deadline(max(end, now + 0.5), self._deadline)
             found.append(executor.run(job.selection, deadline, job.test_timeout))

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from handrail.checks import choice
@@ -14,6 +14,8 @@ from handrail.editing.outline import Symbol, outline
 from handrail.repository.folder import File
 from handrail.repository.store import Entry
 from handrail.repository.test_paths import TestFiles
+
+_SIGN_OF_TESTS = re.compile(r"(?i)test|assert|expect|describe")
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,14 @@ class Sides:
         texts = new.texts(test_files) if self.tests else {}
         for path in self.tests:
             # Another test may import its helpers or base classes.
-            stem = re.escape(posixpath.splitext(posixpath.basename(path))[0])
-            use = re.compile(rf"[. ]{stem} import|import {stem}\b|/{stem}\b")
-            users = {path, *(file for file, text in texts.items() if use.search(text))}
+            stem = posixpath.splitext(posixpath.basename(path))[0]
+            use = re.compile(r"[. ]{0} import|import {0}\b|/{0}\b".format(re.escape(stem)))
+            users = {path, *(f for f, text in texts.items() if stem in text and use.search(text))}
             if posixpath.basename(path) == "tests.py":  # each package has a file of that name
                 users = {each for each in users if each.startswith(posixpath.dirname(path))}
             affected.update(unit for unit, paths in units.items() if not users.isdisjoint(paths))
             if path not in test_files:  # a helper, a fixture or configuration
-                affected.update(_nearest(path, units))
+                affected.update(_nearest(path, units, texts))
         return affected
 
 
@@ -96,7 +98,7 @@ def with_old_definitions(sides: Sides, old: Snapshot, new: Snapshot) -> str:
                 lines[symbol.first - 1 : symbol.last] = before[was.first - 1 : was.last]
         text = "".join(lines)
         if path in sides.mixed:  # its tests stay the new ones
-            text = _separated(path, text)[0] + _separated(path, new.text(path))[1]
+            text = separated(path, text)[0] + separated(path, new.text(path))[1]
         if text != new.text(path):
             files[path] = _added(text, new.entries[path], old)
     return old.store.edit(new.tree, files)
@@ -110,7 +112,7 @@ def _innermost(path: str, files: Snapshot) -> dict[str, Symbol]:
     return {s.name: s for s in symbols if s.name not in outer and names.count(s.name) == 1}
 
 
-def _separated(path: str, text: str) -> tuple[str, str]:
+def separated(path: str, text: str) -> tuple[str, str]:
     runner = next((each for each in all_runners() if path.endswith(each.suffixes)), None)
     return runner.separate(path, text) if runner else (text, "")
 
@@ -119,8 +121,8 @@ def _crossed(path: str, old: Snapshot, new: Snapshot) -> tuple[str, str] | None:
     """A file's new source with its old tests, and its old source with its new tests."""
     if not any(path.endswith(each.suffixes) for each in all_runners()):
         return None
-    old_source, old_tests = _separated(path, old.text(path))
-    new_source, new_tests = _separated(path, new.text(path))
+    old_source, old_tests = separated(path, old.text(path))
+    new_source, new_tests = separated(path, new.text(path))
     if not (old_tests or new_tests):
         return None
     if old_tests == new_tests:
@@ -132,10 +134,11 @@ def _added(text: str, like: Entry, files: Snapshot) -> Entry:
     return files.store.add(File(like.mode, text.encode()))
 
 
-def _nearest(path: str, units: Mapping[str, Iterable[str]]) -> list[str]:
-    """The units in the nearest folder above a file that has any."""
+def _nearest(path: str, units: Mapping[str, list[str]], texts: Mapping[str, str]) -> list[str]:
+    """The units in the nearest folder above a file that has tests, and not only more fixtures."""
     while path := posixpath.dirname(path):
         inside = f"{path}/"
-        if near := [u for u, paths in units.items() if any(p.startswith(inside) for p in paths)]:
+        near = [unit for unit, paths in units.items() if any(p.startswith(inside) for p in paths)]
+        if any(_SIGN_OF_TESTS.search(texts[each]) for unit in near for each in units[unit]):
             return near
     return list(units)

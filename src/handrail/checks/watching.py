@@ -52,6 +52,7 @@ class CommandRun:
     done: Execution  # with the end of the output
     log: str  # all of the output
     stop: Stop  # why it did not end by itself
+    lines: bytes = b""  # the rows that coverage.py reads
 
     @property
     def is_watched(self) -> bool:
@@ -131,6 +132,7 @@ class Watch(threading.Event):
             done=replace(done, output=log[-_MOST_OUTPUT:]),
             log=log,
             stop=self._stop or "time" if done.stopped else "",
+            lines=self._read(".lines"),
         )
         if not (run.is_watched or run.stop):
             documents = self._read(".xml").split(b"\0\0\0")
@@ -150,6 +152,7 @@ class Watch(threading.Event):
             "HANDRAIL_SELECTION": site.offer_file(
                 "selection", json.dumps(asdict(selection)).encode()
             ),
+            "HANDRAIL_LINES": f"{site.top}/{self._folder}.lines" if selection.lines else "",
             "HANDRAIL_SKIPS_LINTERS": "1" if skips_linters else "",
         }
         # Each move removes the compiled files that it makes stale, so the others can be kept. On

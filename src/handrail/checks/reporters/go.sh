@@ -4,6 +4,7 @@ case " $* " in *" -c "* | *" -list"* | *" -h "* | *" -C "*) return 0 ;; esac
 shift
 . "$HANDRAIL_RESULTS.functions"
 report=$HANDRAIL_RESULTS/go
+profile=$HANDRAIL_RESULTS.profile
 # A runner that a test starts is left alone.
 unset HANDRAIL_RESULTS
 PATH=${PATH//"$HANDRAIL_SHIMS:"/}
@@ -27,8 +28,33 @@ while [ $# -gt 0 ]; do
     shift
 done
 
+# The import path and the folder of each changed package of this module, whose lines are counted.
+counted=
+[ ${#go_changed[@]} -eq 0 ] ||
+    counted=$("$program" list -e -find -f '{{if not .Error}}{{.ImportPath}} {{.Dir}}{{end}}' \
+        "${building[@]}" "${go_changed[@]/#/$HANDRAIL_ROOT/}" 2>/dev/null)
+[ -z "$counted" ] ||
+    flags+=("-coverprofile=$profile" "-coverpkg=$(cut -d' ' -f1 <<<"$counted" | paste -sd, -)")
+
+# Turns the profile into the rows that handrail/checks/coverage.py reads.
+report_lines() {
+    local package folder
+    while read -r package folder; do
+        folder=${folder#"$HANDRAIL_ROOT"}/
+        package=$package/ folder=${folder#/} awk '
+            index($0, ENVIRON["package"]) == 1 && $(NF - 1) > 0 {
+                split(substr($0, length(ENVIRON["package"]) + 1), block, ":")
+                split(block[2], at, /[.,]/)
+                file = ENVIRON["folder"] block[1]
+                if (!seen[file]++) print "watched\t" file "\t0\t0\ncode\t" file "\t0\t0"
+                print ($NF ? "ran" : "code") "\t" file "\t" at[1] "\t" at[3]
+            }' "$profile"
+    done <<<"$counted" >>"$HANDRAIL_LINES"
+}
+
 run() {
     "$program" test "${building[@]}" "${flags[@]}" -json -count=1 "$@" "${passed[@]}" >>"$report" 2>&1
+    [ -z "$counted" ] || report_lines
 }
 
 format='{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{.Dir}}{{end}}'

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import ClassVar
 
@@ -26,6 +26,7 @@ class Selection:
     only: tuple[str, ...] = ()  # if there are any, the other tests need not run
     skip: tuple[str, ...] = ()  # tests that must not run, if the runner can skip
     sources: tuple[str, ...] = ()  # the patch's source files, which must be the site's own
+    lines: dict[str, list[int]] = field(default_factory=dict)  # to report in $HANDRAIL_LINES
 
 
 class Runner:

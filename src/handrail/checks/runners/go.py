@@ -67,7 +67,14 @@ class Go(Runner):
 
     def watch(self, selection: Selection, files: Snapshot) -> str:
         options = partial(_filters, selection)
-        return f"shim go.sh go\n{shell_selection('go_wants', selection, options)}"
+        changed = {posixpath.dirname(path) for path in selection.lines if path.endswith(".go")}
+        declaration = f"go_changed=({shlex.join(sorted(changed))})"
+        lines = [
+            "shim go.sh go",
+            shell_selection("go_wants", selection, options),
+            f'echo {shlex.quote(declaration)} >>"$HANDRAIL_RESULTS.functions"',
+        ]
+        return "\n".join(lines)
 
     def events(self, report: bytes, files: Snapshot) -> Iterator[TestEvent]:
         """reporters/go.sh puts lines of its own around the JSON of each `go test`."""

@@ -1,4 +1,5 @@
 const { emit, end, failOutside, idOf, relative } = require("./events.cjs");
+const lines = require("./lines.cjs");
 const watch = require("./stale.cjs");
 
 function about(test, { ancestorTitles, title }) {
@@ -38,6 +39,7 @@ module.exports = class {
 
   onTestFileResult(test, { testResults, testExecError, failureMessage }) {
     const unit = relative(test.path);
+    lines.reportAndForget();
     for (const result of testResults) this.onTestCaseResult(test, result, true);
     if (testExecError && !/must contain at least one test/.test(testExecError.message)) {
       const output = (failureMessage ?? testExecError.message).replace(/^\s*●.*/, "");

@@ -23,3 +23,8 @@ if (env.HANDRAIL_RESULTS && Object.hasOwn && require("worker_threads").isMainThr
 } else if (env.HANDRAIL_RUNNER === "tap" && env.TAP_CHILD_ID) {
   require("./tap-file.cjs");
 }
+
+// Counting would only slow the programs that install and compile.
+if (env.HANDRAIL_LINES && Object.hasOwn && !/^(npm|pnpm|yarn|typescript)$/.test(ownPackage().name)) {
+  if (process.features.inspector) require("./lines.cjs");
+}

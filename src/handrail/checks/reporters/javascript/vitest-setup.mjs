@@ -7,6 +7,7 @@ const { emit } = require("./events.cjs");
 const { about, report } = require("./vitest-tasks.cjs");
 
 afterAll(require("./stale.cjs")());
+afterAll(require("./lines.cjs").report); // The worker is ended without notice.
 
 beforeEach(({ task, onTestFinished }) => {
   emit("started", about(task));

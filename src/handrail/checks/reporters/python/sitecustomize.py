@@ -47,3 +47,5 @@ def _run_the_pythons_own():
 _kept_alive = _run_the_pythons_own()
 if sys.hexversion >= 0x03060000:  # A Python before 3.6 runs unwatched.
     sys.meta_path.insert(0, _Finder)
+    if os.environ.get("HANDRAIL_LINES"):
+        import handrail_lines  # noqa: F401
