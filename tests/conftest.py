@@ -13,7 +13,9 @@ import pytest
 
 from handrail import Workspace
 from handrail.repository.removal import remove_tree
+from handrail.sandbox import policy
 from handrail.sandbox.bubblewrap import why_unusable
+from handrail.sandbox.self_test import why_unsafe
 from tests import engines
 from tests.support import make_repo, need, need_program, write
 
@@ -40,6 +42,14 @@ def private_user_folders(tmp_path_factory, monkeypatch):
 def bwrap():
     need(why_unusable() is None, f"bubblewrap: {why_unusable()}")
     return "bwrap"
+
+
+@pytest.fixture
+def no_mounts():
+    """Landlock on Linux, and Seatbelt on macOS."""
+    if problem := why_unsafe():
+        pytest.skip(problem)  # no install can give the kernel what it lacks
+    return policy.KIND
 
 
 @pytest.fixture(params=["host", pytest.param("bwrap", marks=pytest.mark.slow)])

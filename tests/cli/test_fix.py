@@ -107,6 +107,7 @@ def test_with_no_model_or_sandbox_it_says_what_to_do(project, fixing, monkeypatc
     assert main(["fix", "bug", "--repo", str(project)]) == 2
     assert "export ANTHROPIC_API_KEY" in capsys.readouterr().err
     monkeypatch.setattr("handrail.sandbox.kinds.why_unusable", lambda: "it is absent")
+    monkeypatch.setattr("handrail.sandbox.kinds.why_unsafe", lambda: "it is too old")
     assert main(["fix", "bug", *fixing, "--sandbox", "auto"]) == 3
     assert "use --sandbox host" in capsys.readouterr().err
 

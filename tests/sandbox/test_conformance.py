@@ -1,26 +1,32 @@
 """What every kind of sandbox must do."""
 
 import random
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from handrail.errors import SandboxError
 from handrail.sandbox.files import FileError
+from handrail.sandbox.policy import KIND
 from tests.sandbox.servers import echo_server, free_port
 from tests.support import eventually, make_repo, need_program, running, write
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(params=["host", "bwrap", "busybox", "debian", "podman", "docker", "apptainer"])
+KINDS = ["host", "bwrap", "no_mounts", "busybox", "debian", "podman", "docker", "apptainer"]
+
+
+@pytest.fixture(params=KINDS)
 def sandbox(request, started_engines, monkeypatch):
     kind, get = request.param, request.getfixturevalue
     if kind in ("podman", "docker", "apptainer"):
         root = get("git_root" if kind == "podman" else "busybox_root")
         return started_engines(kind).use(monkeypatch).image(root)
+    if kind == "no_mounts":
+        return get("no_mounts")
     if kind != "host":
         get("bwrap")
     return f"rootfs:{get(f'{kind}_root')}" if kind in ("busybox", "debian") else kind
@@ -28,6 +34,7 @@ def sandbox(request, started_engines, monkeypatch):
 
 def test_state_lasts_and_comes_back_after_the_shell_ends(workspace, repo):
     ws = workspace({"sub/a.txt": "a\n"})
+    root = ws.run("pwd").text
     ws.run("cd sub; export KEPT='a b'; local_only=1; greet() { echo hello; }; false")
     assert ws.run('echo "$? $KEPT $local_only"; greet').text == "1 a b 1\nhello"
     for ending, status in [
@@ -36,7 +43,7 @@ def test_state_lasts_and_comes_back_after_the_shell_ends(workspace, repo):
         ("kill -9 $$", 137),
     ]:
         assert ws.run(ending).exit_code == status
-        assert ws.run('echo ok "$KEPT"; pwd').text == f"ok a b\n{repo}/sub"
+        assert ws.run('echo ok "$KEPT"; pwd').text == f"ok a b\n{root}/sub"
     assert not (repo / "sub/went-on").exists()
     ws.run("set -e; exec >/dev/null")
     assert ws.run("false; echo still here").text == "still here"
@@ -131,18 +138,18 @@ def test_a_timeout_ends_daemons_after_a_set_up_too(workspace, nap):
     assert eventually(lambda: not running(nap))
 
 
-def test_any_bytes_pass_both_ways(workspace, repo):
-    files = workspace(sandbox__in_place=True)._episode.site.files
+def test_any_bytes_pass_both_ways(workspace):
+    site = workspace()._episode.site
+    files = site.files
     generator = random.Random(0)
     for data in (b"", b"-n", bytes(range(256)), b"\x10\x11" + generator.randbytes(300_000)):
-        files.write(f"{repo}/new/data", data)
-        assert (repo / "new/data").read_bytes() == files.read(f"{repo}/new/data") == data
+        files.write(f"{site.root}/new/data", data)
+        assert (site.folder / "new/data").read_bytes() == data
+        assert files.read(f"{site.root}/new/data") == data
     with pytest.raises(FileError):
-        files.write(f"{repo}/new/data/below", b"touch ran\n" * 999)
-    assert sorted(path.name for path in repo.rglob("[!.]*") if ".git" not in path.parts) == [
-        "data",
-        "new",
-    ]
+        files.write(f"{site.root}/new/data/below", b"touch ran\n" * 999)
+    written = (path.name for path in site.folder.rglob("[!.]*") if ".git" not in path.parts)
+    assert sorted(written) == ["data", "new"]
 
 
 def test_it_recovers_when_the_model_kills_everything(workspace, repo):
@@ -178,15 +185,23 @@ def test_isolation(workspace, repo, sandbox, tmp_path):
     ws = workspace()
     seen = ws.run(f"ln -s {secret} link; cat {secret}; open link; open {secret}; cat .env").text
     assert seen.count("private") == (4 if sandbox == "host" else 0)
-    interfaces = ws.run("grep -c : /proc/net/dev").text
-    assert interfaces == (str(len(socket.if_nameindex())) if sandbox == "host" else "1")
+    if sandbox in ("host", KIND):
+        with echo_server() as port:
+            is_reached = ws.run(f"exec 3<>/dev/tcp/127.0.0.1/{port}").exit_code == 0
+        assert is_reached == (sandbox == "host")
+    else:
+        assert ws.run("grep -c : /proc/net/dev").text == "1"
 
 
 def test_the_first_output_is_the_commands_own(workspace):
     assert workspace()._episode.site.run("echo first", 60, 1000).output == "first\n"
 
 
-def test_a_service_and_an_allowed_port_are_reached(workspace, repo):
+def test_a_service_and_an_allowed_port_are_reached(workspace, repo, sandbox):
+    if sandbox == KIND:
+        with pytest.raises(SandboxError, match="services and ports need --network"):
+            workspace(sandbox__allow_ports=[free_port()])
+        return
     inside, files = free_port(), {"www/a.txt": "served"}
     write(repo, {"busybox": Path(need_program("busybox")).read_bytes()})
     (repo / "busybox").chmod(0o755)

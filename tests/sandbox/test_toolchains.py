@@ -250,6 +250,7 @@ def test_the_apparmor_steps_are_printed(
     on_path(program(tmp_path / "bin/bwrap", f"echo '{refusal}' >&2; exit 1").parent)
     write(tmp_path, {"switch": f"{is_restricted:d}\n"})
     monkeypatch.setattr(bubblewrap, "_APPARMOR_SWITCH", tmp_path / "switch")
+    monkeypatch.setattr("handrail.sandbox.kinds.why_unsafe", lambda: "Landlock is too old")
     bubblewrap.why_unusable.cache_clear()
     request.addfinalizer(bubblewrap.why_unusable.cache_clear)
     assert main(["doctor"]) == 1

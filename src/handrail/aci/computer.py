@@ -100,6 +100,8 @@ class Computer:
             caveats.append(
                 f"You can read the rest of {site.top}, but only changes in {site.root} are kept."
             )
+        if site.tmp != "/tmp":
+            caveats.append("This sandbox closes /tmp, so keep scratch files in $TMPDIR.")
         return caveats + self._about_servers
 
     def help(self, family: str = "other") -> str:

@@ -23,6 +23,7 @@ from handrail.printable import listed
 from handrail.repository.folder import File
 from handrail.repository.patches import Patch
 from handrail.repository.store import Store
+from handrail.sandbox.kinds import kind_of
 from handrail.sandbox.shell import Execution
 from handrail.sandbox.unreachable import server_advice
 from handrail.site.site import Rewind, Site, open_site
@@ -232,7 +233,7 @@ class Checker:
     def _wants_second_site(self) -> bool:
         """Two sites must share no port or folder, and the second must be cheap to make."""
         sandbox = self.settings.sandbox
-        if sandbox.kind not in ("auto", "bwrap") or sandbox.reaches_network:
+        if kind_of(sandbox) != "bwrap" or sandbox.reaches_network:
             return False
         if sandbox.setup or sandbox.services:
             return False

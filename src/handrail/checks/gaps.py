@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from handrail.checks.findings import Finding, findings
 from handrail.checks.pairing import DECIDING, LARGE_SUITE, Comparison
 from handrail.checks.progress import Progress
-from handrail.checks.results import COMMAND, Outcome
+from handrail.checks.results import COMMAND, Outcome, Results, without_case
 from handrail.printable import listed
 from handrail.repository.test_paths import is_named_as_test
-from handrail.sandbox.diagnosis import why_it_cannot_run
+from handrail.sandbox.diagnosis import WHAT_IS_CLOSED, refusal_in, why_it_cannot_run
 from handrail.sandbox.shell import Execution
 from handrail.sandbox.unreachable import ports_kept_out, server_advice
 from handrail.site.site import Site
@@ -47,7 +47,10 @@ def judge(comparison: Comparison, site: Site, progress: Progress) -> Judgement:
         return Judgement(comparison, [], cause, has_run=False)
     found = findings(comparison.pairings)
     gap = next(_gaps(comparison, found, progress), None)
-    if not (gap or any(each.key in DECIDING for each in found)):
+    is_decided = any(each.key in DECIDING for each in found)
+    if not (gap or site.has_mounts or site.settings.kind == "host"):
+        gap = next(_blocked(comparison, found, is_decided), None)
+    if not (gap or is_decided):
         gap = next(_blind_spots(comparison), None)
     return Judgement(comparison, found, gap)
 
@@ -149,6 +152,21 @@ def _gaps(comparison: Comparison, found: list[Finding], progress: Progress) -> I
         for unit, end in results.ended.items():
             if end.outcome != Outcome.ABSENT and not pairings.before.of_unit(unit):
                 yield _lack_of_time(f"the failure of {unit} was compared with the start", progress)
+
+
+def _blocked(comparison: Comparison, found: list[Finding], is_decided: bool) -> Iterator[str]:
+    """A sandbox with no mounts refuses much that tests do, and such a test shows nothing.
+
+    An old test in a changed file may be unchanged, so it matters only if nothing else decides.
+    """
+    changed = comparison.changed_tests(Results())
+    for each in found:
+        is_changed = each.is_new or without_case(each.id) in changed
+        if each.key != "failing" or each.unit not in comparison.pairings.affected:
+            continue
+        refusal = refusal_in(each.results.now.message + "\n" + each.results.now.output)
+        if refusal and (is_changed or not is_decided):
+            yield f"the sandbox may have blocked {each.id} ({refusal}). {WHAT_IS_CLOSED}"
 
 
 def _blind_spots(comparison: Comparison) -> Iterator[str]:

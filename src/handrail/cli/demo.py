@@ -23,7 +23,8 @@ def configure(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     from handrail.cli.outcome import report
     from handrail.cli.terminal import Terminal
-    from handrail.sandbox.bubblewrap import why_unusable
+    from handrail.config.sandbox import SandboxSettings
+    from handrail.sandbox.kinds import why_unavailable
     from handrail.serving.api import start
     from handrail.storage import runs_folder
 
@@ -35,7 +36,7 @@ def run(options: Namespace) -> int:
     }
     if "model.name" not in given:
         chosen["model.name"] = f"replay/{_FILES / 'scripted.traj'}"
-        chosen["sandbox.kind"] = "host" if why_unusable() else "bwrap"
+        chosen["sandbox.kind"] = "host" if why_unavailable(SandboxSettings()) else "auto"
         terminal.note(
             "This is a replay: the replies are scripted, and no model is called. The shell, the "
             "editor and the tests are real.\nFor a live run, add --model anthropic/NAME or "

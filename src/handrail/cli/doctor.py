@@ -88,9 +88,13 @@ def _programs() -> Iterator[Row]:
 
 def _sandboxes(settings: "Settings") -> Iterator[Row]:
     from handrail.sandbox.bubblewrap import has_overlays, why_unusable
+    from handrail.sandbox.policy import KIND
+    from handrail.sandbox.self_test import why_unsafe
 
     if problem := why_unusable():
         yield None, "bubblewrap", problem
+        leak = why_unsafe()
+        yield not leak or None, KIND, leak or "passed its self-test, and stands in for bubblewrap"
     else:
         overlays = has_overlays(Path(tempfile.gettempdir()))
         lack = "; with no overlays, package stores and large ignored folders are read-only"

@@ -23,7 +23,7 @@ from handrail.repository.locating import surrounding_repository
 from handrail.runs import events
 from handrail.runs.result import Result, money
 from handrail.runs.state import RunState
-from handrail.sandbox.bubblewrap import why_unusable
+from handrail.sandbox.kinds import why_unavailable
 
 _MOST_LINES = 14
 _LINES_BEFORE_FOCUS = 2
@@ -49,7 +49,7 @@ def agrees(question: str) -> bool:
 
 def confirm_sandbox(settings: Settings) -> Settings:
     """Where there is no sandbox, offer to run without one."""
-    lack = settings.sandbox.kind == "auto" and why_unusable()
+    lack = settings.sandbox.kind == "auto" and why_unavailable(settings.sandbox)
     offer = "Let the model run commands as you, with your files and network? [y/N] "
     if lack and has_terminal() and agrees(f"There is no sandbox: {lack}.\n{offer}"):
         return settings.override({"sandbox.kind": "host"})

@@ -7,7 +7,8 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from handrail.config.section import Flag, Section
 
-_KIND = re.compile(r"auto|host|bwrap|(docker|podman|apptainer|rootfs):[^-].*")
+_KIND = re.compile(r"auto|host|bwrap|landlock|seatbelt|(docker|podman|apptainer|rootfs):[^-].*")
+LOCAL_KINDS = ("auto", "bwrap", "landlock", "seatbelt")  # confined, on this machine's system
 _Command = Annotated[str, Field(min_length=1)]
 _Platform = Annotated[str, Field(pattern=r"^\w+/[\w/]+$")]
 _Port = Annotated[int, Field(ge=1, le=65535)]
@@ -15,8 +16,8 @@ _Port = Annotated[int, Field(ge=1, le=65535)]
 
 class SandboxSettings(Section):
     kind: Annotated[str, Flag("sandbox", "--sandbox", "S")] = "auto"
-    """`auto`, `bwrap`, `host`, `docker:IMAGE`, `podman:IMAGE`, `apptainer:IMAGE` or
-    `rootfs:DIR`."""
+    """`auto`, `bwrap`, `landlock`, `seatbelt`, `host`, `docker:IMAGE`, `podman:IMAGE`,
+    `apptainer:IMAGE` or `rootfs:DIR`."""
     network: Annotated[bool, Flag("sandbox", "--network")] = False
     """Allow the network."""
     setup: Annotated[str | None, Flag("sandbox", "--setup", "CMD")] = None
@@ -53,7 +54,7 @@ class SandboxSettings(Section):
     disk_mb: PositiveInt = 32_768
     """The most that the sandbox may have written and still hold, anywhere."""
     hide_packages: tuple[Annotated[str, Field(pattern=r"^\w+(\.py)?$")], ...] = ()
-    """Python packages that read as empty in bubblewrap, such as `click` or `six.py`."""
+    """Python packages that are hidden in a sandbox with no image, such as `click` or `six.py`."""
     platform: Annotated[_Platform | None, Flag("images", "--platform", "P")] = None
     """The platform of Docker's and Podman's images, such as `linux/amd64`."""
     capabilities: tuple[Annotated[str, Field(pattern=r"^[A-Z_]+$")], ...] = ()
@@ -69,7 +70,8 @@ class SandboxSettings(Section):
     def _known_kind(cls, kind: str) -> str:
         if not _KIND.fullmatch(kind):
             raise ValueError(
-                "use auto, host, bwrap, docker:IMAGE, podman:IMAGE, apptainer:IMAGE or rootfs:DIR"
+                "use auto, host, bwrap, landlock, seatbelt, docker:IMAGE, podman:IMAGE, "
+                "apptainer:IMAGE or rootfs:DIR"
             )
         return kind
 

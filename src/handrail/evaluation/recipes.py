@@ -14,6 +14,7 @@ from handrail.config.sandbox import SandboxSettings
 from handrail.errors import SandboxError
 from handrail.evaluation.sources import cached, commit_all, run_program, unpack
 from handrail.evaluation.task import ROOT, SYSTEM_PATH, Filled
+from handrail.sandbox.kinds import launcher_class
 
 # Strings only: as a JSON number, 3.10 would be 3.1.
 PythonVersion = Annotated[str, Field(pattern=r"^3\.\d+(\.\d+)?$", strict=True)]
@@ -64,7 +65,7 @@ def _find(version: str) -> str:
 
 def variables(venv: Path, pythonpath: str, repo: Path, sandbox: SandboxSettings) -> dict[str, str]:
     """The sandbox's variables. They hide the user's environments, which may hold the fix."""
-    root = str(repo) if sandbox.kind == "host" else ROOT
+    root = ROOT if launcher_class(sandbox).has_mounts else str(repo)
     folders = (posixpath.normpath(posixpath.join(root, each)) for each in pythonpath.split(":"))
     return {
         "PATH": f"{venv}/bin:{SYSTEM_PATH}",

@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from handrail.config.sandbox import SandboxSettings
+from handrail.config.sandbox import LOCAL_KINDS, SandboxSettings
 from handrail.config.settings import Settings, load_settings
 from handrail.errors import InputError
 from handrail.evaluation.tampering import python_packages
@@ -192,7 +192,7 @@ def prepare(task: Task, settings: Settings | None = None) -> TaskSetup:
     changes: dict[str, object] = {"env": env | sandbox.env}
     # An installed environment names its project by the real path.
     changes["workdir"] = None if sandbox.dependencies_from else task.root
-    if sandbox.kind in ("auto", "bwrap"):  # an installed copy may be a later one, with the fix
+    if sandbox.kind in LOCAL_KINDS:  # an installed copy may be a later one, with the fix
         changes["hide_packages"] = (*sandbox.hide_packages, *python_packages(repo))
     changes["in_place"] = False  # or one run would change the cache for all later ones
     sandbox = sandbox.model_copy(update=changes)

@@ -20,8 +20,6 @@ from handrail.sandbox.cgroups import Cgroup
 from handrail.sandbox.environment import image_environment, local_environment
 from handrail.sandbox.launcher import Launcher, Layout, Mount
 
-# A sandbox started by root could read these, since it owns them.
-_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssh", "/etc/ssl/private")
 _MASK = "# Handrail hides this file, since it holds credentials.\n"
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev")
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -150,7 +148,7 @@ class LocalBubblewrap(_Bubblewrap):
                 arguments += ["--symlink", os.readlink(folder), str(folder)]
             else:
                 mounts.append(Mount(folder, str(folder)))
-        for secret in filter(os.path.exists, _SECRETS):
+        for secret in filter(os.path.exists, machine.SECRETS):
             empty = self.scratch_folder("empty") if os.path.isdir(secret) else Path(os.devnull)
             mounts.append(Mount(empty, secret))
         if network and (target := machine.unseen_link_target(_RESOLVER)):
@@ -170,7 +168,9 @@ class LocalBubblewrap(_Bubblewrap):
             cover = self.scratch_folder("empty") if copy.is_dir() else blank
             mounts.append(Mount(cover, str(copy)))
         if self.settings.mask_env_files:
-            covered = [Path(m.target) for m in self.project_mounts()] + [*map(Path, _SECRETS)]
+            covered = [Path(m.target) for m in self.project_mounts()] + [
+                *map(Path, machine.SECRETS)
+            ]
             (mask := self.layout.scratch / "mask").write_text(_MASK)
             hidden = machine.credentials_in_view(env, views, covered)
             mounts += (Mount(mask, str(file)) for file in hidden)

@@ -18,7 +18,20 @@ _NO_NETWORK = re.compile(
     r"|using offline mode|in the offline mode|--offline was specified"
     r"|All attempts to connect to (?!localhost|127\.)\S+ failed"
 )
+_REFUSAL = re.compile(
+    r"(?im)^.*(permission ?denied|operation not permitted|\b(EACCES|EPERM)\b|AccessDenied).*"
+)
+WHAT_IS_CLOSED = (
+    "With no mounts it has no loopback, and /tmp and /dev/shm are closed. Use --network for a test "
+    "that needs a socket, or else bubblewrap or a container"
+)
 _GET_IT = "Check its name; install it with --setup CMD, or show its folder with --mount DIR"
+
+
+def refusal_in(output: str) -> str | None:
+    """The first line that says that the system refused something."""
+    found = _REFUSAL.search(output)
+    return found[0].strip()[:200] if found else None
 
 
 def why_it_cannot_run(done: Execution, has_network: bool) -> str | None:

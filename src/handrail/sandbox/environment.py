@@ -5,8 +5,10 @@ import contextlib
 import hashlib
 import os
 import re
+import shutil
+import subprocess
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from handrail.config.sandbox import SandboxSettings
@@ -18,6 +20,9 @@ _GENERAL = re.compile(r"PATH|HOME|USER|LOGNAME|LANG|LC_[A-Z]+|TZ")
 _NETWORK = re.compile(
     r"(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
     r"|PIP_(CERT|INDEX_URL)|UV_DEFAULT_INDEX|GOPROXY"
+)
+_PRINT_SITE_FOLDERS = (
+    "import site; print('\\n'.join(site.getsitepackages() + [site.getusersitepackages()]))"
 )
 MODELS_SHELL = "HANDRAIL_SHELL"  # is set there, so that our own program can tell
 _UNATTENDED = {
@@ -56,6 +61,48 @@ def local_environment(settings: SandboxSettings, layout: Layout, network: bool) 
     work = Path(layout.subfolder)
     env |= activation([layout.origin / folder for folder in (work, *work.parents)], env, network)
     return env | toolchains.added_variables(env, network) | image_environment(settings)
+
+
+def pointed_at_copy(
+    env: Mapping[str, str], layout: Layout, prefix: Sequence[str] = ()
+) -> dict[str, str]:
+    """Make programs and imports come from the copy, where they came from the checkout.
+
+    The project's Python is asked for its folders, and `prefix` confines it.
+    """
+
+    def in_copy(path: str) -> str:
+        if not Path(path).is_relative_to(layout.origin):
+            return path
+        copy = layout.tree / Path(path).relative_to(layout.origin)
+        return str(copy) if copy.exists() else path
+
+    env = dict(env)
+    for name in env.keys() & {"PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV"}:
+        env[name] = ":".join(map(in_copy, env[name].split(":")))
+    if editable := [in_copy(str(each)) for each in _editable_folders(env, layout.origin, prefix)]:
+        env["PYTHONPATH"] = ":".join(filter(None, [env.get("PYTHONPATH"), *editable]))
+    return env
+
+
+def _editable_folders(env: Mapping[str, str], origin: Path, prefix: Sequence[str]) -> list[Path]:
+    """The folders of the checkout that an editable install puts on Python's path."""
+    python = shutil.which("python3", path=env["PATH"])
+    if not python:
+        return []
+    command = [*prefix, python, "-c", _PRINT_SITE_FOLDERS]
+    answer = subprocess.run(command, input=b"", capture_output=True, env=env, cwd="/")
+    inside = re.escape(str(origin))
+    folders: list[Path] = []
+    for site in map(Path, os.fsdecode(answer.stdout).splitlines()):
+        for file in filter(os.path.isfile, site.glob("*.pth")):
+            lines = os.fsdecode(file.read_bytes())
+            folders += map(Path, re.findall(rf"(?m)^{inside}(?:/.*)?$", lines))
+        # setuptools and hatch can also write an import hook, which names each package.
+        for file in filter(os.path.isfile, site.glob("_*editable*.py")):
+            hook = os.fsdecode(file.read_bytes()).partition("NAMESPACES")[0]
+            folders += (Path(p).parent for p in re.findall(rf"['\"]({inside}/[^'\"]*)", hook))
+    return list(dict.fromkeys(folders))
 
 
 def activation(folders: list[Path], env: Mapping[str, str], network: bool) -> dict[str, str]:

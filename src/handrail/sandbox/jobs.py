@@ -189,6 +189,11 @@ class Processes:
         """The first process is spared, so that it can clean up."""
         self.kill(self._members.keys() - {self._root})
 
+    def kill_labelled(self) -> None:
+        """End all that actions and services have started, and spare the supervisor."""
+        jobs = self.jobs(0, SHELL, SHELL, 0)
+        self.kill([pid for label, pids in jobs.items() if label != UNLABELLED for pid in pids])
+
     def wait_until_reaped(self, pids: list[int]) -> None:
         """Until then they count against a cgroup's limit, and the next command could not start."""
         deadline = time.monotonic() + _REAPING_SECONDS

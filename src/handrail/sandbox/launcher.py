@@ -27,15 +27,19 @@ class Layout:
     scratch: Path  # for the sandbox's home, /tmp and long outputs
     mounts: tuple[Mount, ...] = ()  # a relative target is in the tree
     subfolder: str = ""  # where in the tree the work is, if not at its top
+    objects: tuple[Path, ...] = ()  # the folders from which the copy's git borrows
+    checkouts: tuple[Path, ...] = ()  # other folders that hold the user's own files
 
 
 class Launcher(ABC):
     isolated = True
+    has_mounts = True  # and so the copy stands at the path of the user's folder
     reads_bashrc = True
     may_run_as_real_root = False  # even where Handrail runs as an ordinary user
     writes_elsewhere = False  # than in the `writable` folders
     memory_folders: tuple[str, ...] = ("/dev/shm",)  # whose files are kept in memory
     control = "/tmp"  # where the supervisor may make its folder
+    tmp = "/tmp"
     outputs_inside = OUTPUTS_INSIDE
     start_seconds = 60  # for the supervisor to answer
     stop_seconds = 2  # for the command to end by itself, before it is killed
@@ -96,14 +100,17 @@ class Launcher(ABC):
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def project_mounts(self) -> list[Mount]:
-        """What every isolated kind shows: the user's folders, the tree, and long outputs."""
-        mounts = []
-        for name in self.settings.mounts:
-            folder = Path(name).expanduser().absolute()
+    def user_folders(self) -> list[Path]:
+        """Those that the user has asked to be shown."""
+        folders = [Path(name).expanduser().absolute() for name in self.settings.mounts]
+        for folder in folders:
             if not folder.exists():
                 raise InputError(f"cannot mount {folder}: it does not exist")
-            mounts.append(Mount(folder, str(folder)))
+        return folders
+
+    def project_mounts(self) -> list[Mount]:
+        """What every kind with mounts shows: the user's folders, the tree, and long outputs."""
+        mounts = [Mount(folder, str(folder)) for folder in self.user_folders()]
         mounts.append(Mount(self.tree, self.top, "write"))
         mounts += [replace(m, target=str(Path(self.top, m.target))) for m in self.layout.mounts]
         return [*mounts, Mount(self.outputs, self.outputs_inside)]

@@ -19,6 +19,8 @@ View = Literal["empty", "private", "read"]
 SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix /gnu /snap /sys /var/lib/gems".split()
 # The parts of the system where people, and not only its packages, put files.
 SEARCHED = ["/etc", "/opt", "/usr/local"]
+# A sandbox started by root could read these, since it owns them.
+SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssh", "/etc/ssl/private")
 _PACKAGED_PROGRAMS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 _TOO_WIDE = ("/tmp", "/run", "/var", "/var/tmp", "/proc", "/dev", "/usr/local")
 _WINDOWS_DRIVE = re.compile(r"/mnt/[a-z]/")  # under WSL; slow to search, and of no use inside

@@ -5,6 +5,7 @@ import functools
 import importlib
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -80,6 +81,8 @@ class Watcher:
             self._is_over.set()
             thread.join()
             self._check_cgroup()  # the kernel may be why the sandbox has ended
+            if sys.platform == "darwin":  # there, the supervisor cannot find its daemons
+                self._scan().kill_labelled()
         self._action = _NO_ACTION
         self._shell_label = SHELL
 

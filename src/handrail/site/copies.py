@@ -80,7 +80,15 @@ class PrivateCopy:
         self._objects = list(dict.fromkeys(self._objects))
         (self.folder.path / project.prefix).mkdir(parents=True, exist_ok=True)
         mounts = self._mounts(scratch) if isolated else []
-        self.layout = Layout(self.folder.path, top, scratch, tuple(mounts), project.prefix)
+        self.layout = Layout(
+            tree=self.folder.path,
+            origin=top,
+            scratch=scratch,
+            mounts=tuple(mounts),
+            subfolder=project.prefix,
+            objects=tuple(self._objects),
+            checkouts=(project.top,),
+        )
 
     def _mounts(self, scratch: Path) -> list[Mount]:
         project = self._project

@@ -21,7 +21,7 @@ from handrail.repository.removal import empty_out, remove_tree, scratch_folder
 from handrail.repository.store import Store
 from handrail.repository.uncommitted import wiped_by_run
 from handrail.sandbox.files import Files
-from handrail.sandbox.kinds import check_available, make_launcher
+from handrail.sandbox.kinds import check_available, launcher_class, make_launcher
 from handrail.sandbox.services import Services
 from handrail.sandbox.shell import Execution, Handler, Sandbox, no_commands
 from handrail.secrets.redaction import Redactor
@@ -92,13 +92,15 @@ class Site:
         self._was_reset = False
         with programs.cancellable(self._canceller(cancel)):
             self._tree = Tree(blueprint, scratch, mode, is_first=not (is_clean and start))
-        # On the host, the shell's variables depend on what the copy holds.
-        first = self._fill(cancel) if settings.kind == "host" and not reuse else None
+        self.has_mounts = launcher_class(settings).has_mounts
+        # With no mounts, the shell's variables depend on what the copy holds.
+        first = None if self.has_mounts or reuse else self._fill(cancel)
         mounted = self._tree.source.mounted if mode == "mirror" else []
         self._mounted = MountedFolders(self._tree.project.origin, mounted)
         self._launcher = make_launcher(settings, self._tree.layout)
         self.root = self._launcher.root  # the path inside of the folder to work in
         self.top = self._launcher.top  # that of the copied folder, which may lie around `root`
+        self.tmp = self._launcher.tmp
         self.folder = self._tree.path  # `root` on the host; links in it may lead anywhere
         self.top_folder = Folder(self._tree.layout.tree)  # the host can read it during a command
         # The folder that `top` is made from, and the path from there to `root`.

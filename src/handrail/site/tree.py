@@ -16,6 +16,7 @@ from handrail.repository.git_copy import CheckedOut, GitData
 from handrail.repository.listing import ALWAYS_IGNORED, MOST_TRACKED_BYTES, Exclusions, is_cache
 from handrail.repository.locating import existing_folder
 from handrail.repository.store import Store
+from handrail.sandbox.kinds import launcher_class
 from handrail.secrets.files import is_credentials_file, is_in_installed_package, read_start
 from handrail.site.blueprint import Blueprint, Checkpoint, Mode
 from handrail.site.copies import InPlace, PrivateCopy
@@ -58,12 +59,12 @@ class Tree:
             self.exclusions.add(project.inside([*project.listing.excluded, *project.masked]))
             self.exclusions.add(project.inside(project.listing.huge))
             self.exclusions.save(project.ignore_rules, project.listing.built_in_rules)
-        isolated = settings.kind != "host"
+        has_mounts = launcher_class(settings).has_mounts
         self.source: InPlace | PrivateCopy
         if mode == "in_place":
-            self.source = InPlace(project, scratch, isolated)
+            self.source = InPlace(project, scratch, has_mounts)
         else:
-            self.source = PrivateCopy(project, scratch, store, isolated, mode == "whole")
+            self.source = PrivateCopy(project, scratch, store, has_mounts, mode == "whole")
         self.layout = self.source.layout
         self.path = self.layout.tree / project.prefix
         self.checkpoints = Checkpoints(store, self.path, scratch / "index", self.exclusions.covers)

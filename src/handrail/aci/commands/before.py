@@ -28,14 +28,14 @@ def before(context: Context, command: CommandLine) -> CommandResult:
     site = context.site
     try:
         with context.checker.clean_site(_old_source(context, command), context.cancel) as old:
-            script = command.replace(site.root, old.root)
+            script = command.replace(site.root, old.root).replace(site.tmp, old.tmp)
             folder = context.cwd
             if f"{folder}/".startswith(f"{site.root}/"):
                 folder = old.root + folder.removeprefix(site.root)
             script = f"cd {shlex.quote(folder)} 2>/dev/null\n{script}"
-            # On the host, /tmp is shared, and the variables name the model's own copy.
-            if site.settings.kind != "host":
+            if site.settings.kind != "host":  # there, /tmp is shared
                 _copy_scratch_files(site, old)
+            if site.has_mounts:  # otherwise the variables name the model's own copy
                 script = f". {old.offer_file('exports', site.exports())} 2>/dev/null\n{script}"
             # It must end in time for its output to be shown.
             seconds = max(0.1, 0.9 * (context.deadline - time.monotonic()))
@@ -92,10 +92,12 @@ def _named_paths(context: Context, command: str) -> set[str]:
 
 def _copy_scratch_files(site: Site, old: Site) -> None:
     with contextlib.suppress(FileError):
-        names = sorted(site.files.walk("/tmp"), key=lambda name: name.count("/"))
+        names = sorted(site.files.walk(site.tmp), key=lambda name: name.count("/"))
         own = (name for name in names if not name.startswith((".handrail-", "pytest-of-")))
-        for path in [f"/tmp/{name}" for name in own][:_MOST_SCRATCH_FILES]:
+        for name in list(own)[:_MOST_SCRATCH_FILES]:
+            path = f"{site.tmp}/{name}"
+            copy = f"{old.tmp}/{name}"
             with contextlib.suppress(FileError):
-                if not (path.startswith(f"{site.top}/") or old.files.exists(path)):
-                    old.files.write(path, site.files.read(path))
-                    old.files.set_mode(path, site.files.mode(path) or 0o644)
+                if not (path.startswith(f"{site.top}/") or old.files.exists(copy)):
+                    old.files.write(copy, site.files.read(path))
+                    old.files.set_mode(copy, site.files.mode(path) or 0o644)

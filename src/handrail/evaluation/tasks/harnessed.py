@@ -20,7 +20,7 @@ class HarnessedTask(SweTask):
 
     def in_image(self, wanted: SandboxSettings, image: str) -> SandboxSettings:
         self.tests(wanted)  # refuses a task that could be run, but not graded
-        if wanted.kind in ("host", "bwrap"):
+        if wanted.kind in ("host", "bwrap", "landlock", "seatbelt"):
             raise InputError(f"{self.id} runs in its image, which needs a container engine")
         return sources.in_official_image(wanted, self.id, image)
 
