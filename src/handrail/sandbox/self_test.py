@@ -84,7 +84,7 @@ def _run_attempts(most_version: int) -> subprocess.CompletedProcess[str]:
         if KIND == "landlock":
             addresses.append(f"\0handrail-self-test-{ports[0]}")
         for address in addresses:
-            stack.enter_context(socket.create_server(address, family=socket.AF_UNIX))  # type: ignore[arg-type]
+            stack.enter_context(socket.create_server(address, family=socket.AF_UNIX))
         shown = [top / "shown", Path(sys.prefix), Path(sys.base_prefix)]
         policy = Policy.of(shown, [top / "private"], [], [top / "work"], network=False)
         python = [sys.executable, "-I", "-S", "-c", _ATTEMPTS]
