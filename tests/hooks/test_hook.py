@@ -122,6 +122,7 @@ def test_the_trusted_set_up_and_command_of_the_start_are_kept(hook, project, bwr
     trust(project, 'setup = "sh prepare.sh"\ntest = "test -e ready && python -m pytest"\n')
     assert hook("SessionStart") == {}
     trust(write(project, BROKEN | {"prepare.sh": "exit 1\n"}), 'test = "true"\n')
+    git(write(project, {".gitignore": "calc.py\n"}), "rm", "-q", "--cached", "calc.py")
     assert hook("SessionStart", source="compact") == {}
     reason = hook("Stop")["reason"]
     assert (DOUBLE in reason, "with: test -e ready && python -m pytest" in reason) == (True, True)
@@ -233,6 +234,9 @@ def test_a_failure_of_its_own_is_told_and_the_change_is_tried_again(
     assert "not valid TOML" in hook("Stop")["systemMessage"]
     monkeypatch.setattr(checking, "check", lambda *_: 1 / 0)
     assert "ZeroDivisionError" in hook("Stop")["systemMessage"]
+    configure("")
+    monkeypatch.setenv("XDG_STATE_HOME", str(project / "state"))
+    assert "must lie outside" in hook("SessionStart")["systemMessage"]
 
 
 def test_no_output_of_a_test_can_pass_for_the_hooks_own_words():

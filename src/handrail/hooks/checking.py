@@ -1,6 +1,6 @@
 """Gathers the evidence for a session's changes, and words it for the user and for the agent."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 
 from handrail.checks import report
@@ -49,8 +49,8 @@ def check(
 
     def rewind(project: Project, store: Store, tree: str) -> str:
         nonlocal present
-        present = tree
-        return _undone(changes, source, store, tree)
+        start, present = _sides(changes, source, store, tree, project.masked)
+        return start
 
     try:
         with Checker.open(folder, settings, rewind=rewind) as checker:
@@ -63,15 +63,19 @@ def check(
         return Evidence(verdict="unknown", cause=f"{error}. Mend it in {FILE_NAME}")
 
 
-def _undone(changes: Sequence[TreeChange], source: Store, store: Store, tree: str) -> str:
-    """A tree of `store`, without these changes of `source`."""
-    # A file that the tree lacks has come to be ignored or masked, and so is on neither side.
+def _sides(
+    changes: Sequence[TreeChange], source: Store, store: Store, tree: str, masked: Container[str]
+) -> tuple[str, str]:
+    """A tree of `store`, before and after these changes of `source`.
+
+    A file of the start stays in the comparison even if it has come to be ignored.
+    """
     copied = store.entries(tree)
-    kept = [each for each in changes if each.path in copied or not each.after]
-    files = source.read(each.before for each in kept)
-    if any(each.before and each.before not in files for each in kept):
-        raise InputError("git has pruned some of the starting files; start a new session")
-    return store.edit(tree, {path: old and store.add(files[old]) for path, old, _ in kept})
+    kept = [c for c in changes if c.path not in masked and (c.before or c.path in copied)]
+    updates = source.updates(kept)
+    before = {path: each.before and store.add(each.before) for path, each in updates.items()}
+    after = {path: each.after and store.add(each.after) for path, each in updates.items()}
+    return store.edit(tree, before), store.edit(tree, after)
 
 
 def line_for_user(evidence: Evidence) -> str:

@@ -25,6 +25,7 @@ class Watch:
     def __init__(self, folder: Path, state: Path) -> None:
         self.store = Store.create(state / "store")
         self._folder = folder
+        self._state = state
         self._exclusions = Exclusions(self.store)
         self._checkpoints = Checkpoints(self.store, folder, state / "index", self._is_excluded)
 
@@ -33,6 +34,8 @@ class Watch:
 
     def begin(self) -> str:
         """The tree of the files as they are. Only those that differ from git's index are read."""
+        if self._state.resolve().is_relative_to(self._folder):
+            raise InputError(f"Handrail's state folder must lie outside {self._folder}")
         listing = list_folder(self._folder, self.store)
         if "" not in listing.checkouts:
             raise InputError(f"git cannot read the repository in {self._folder}")
