@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from handrail.checks.checker import Checker
 from handrail.config.settings import load_settings
 from handrail.repository.copying import copy_entries
 from handrail.repository.git import names
+from handrail.repository.removal import remove_tree
 from handrail.site.site import open_site
 from tests.scripting import bash, model_flags
 from tests.servers import ScriptedServer
@@ -103,21 +105,26 @@ def clean_trees(repo: Path) -> None:
     print(f"| A clean site at another checkpoint | {statistics.median(took[1:]):.0f} ms |")
 
 
-def first_action(repo: Path, programs: list[str]) -> None:
-    """The programs take turns, five times each."""
-    times, copies = {program: [] for program in programs}, []
-    for program in programs * 5:
-        if program == programs[0]:
-            copies.append(bare_copy(repo))
-        os.sync()
-        script = [bash(f"wc -l {FILE}", delay=0.2), bash("submit")]
-        began, (first, second) = fix(repo, "chat", script, program=program)
-        times[program].append((second.arrived - first.answered, second.arrived - began))
+def first_action(repo: Path, programs: list[str], rounds: int) -> None:
+    """The programs take turns. Each runs twice, so the second run finds the first's spare copy."""
+    times = defaultdict(list)
+    copies = []
+    script = [bash(f"wc -l {FILE}", delay=0.2), bash("submit")]
+    for _ in range(rounds):
+        copies.append(bare_copy(repo))
+        for program in programs:
+            remove_tree(Path(os.environ["XDG_CACHE_HOME"]))
+            for run in ("first run", "second run"):
+                os.sync()
+                began, (first, second) = fix(repo, "chat", script, program=program)
+                waited = second.arrived - first.answered
+                times[program, run].append((waited, second.arrived - began))
     print("\n| | The first action waits | From launch to its result |")
-    for program, pairs in times.items():
+    for (program, run), pairs in times.items():
         waits, totals = map(statistics.median, zip(*pairs, strict=True))
-        print(f"| {program} | {waits:.1f} s | {totals:.1f} s |", flush=True)
+        print(f"| {program}, {run} | {waits:.1f} s | {totals:.1f} s |", flush=True)
     print(f"| Copying the files, and nothing else | {statistics.median(copies):.1f} s | |")
+    print(f"\nThe load over the last five minutes was {os.getloadavg()[1]:.1f}.")
 
 
 def bare_copy(repo: Path) -> float:
@@ -143,8 +150,10 @@ def main() -> None:
     parser.add_argument("django", type=Path, help="Django 5.2's unpacked source archive")
     parser.add_argument("parts", nargs="*", default=["calls", "growth", "first"])
     parser.add_argument("--earlier", metavar="PROGRAM", help="another release's handrail")
+    parser.add_argument("--rounds", type=int, default=5, help="of the part `first`")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
+        os.environ["XDG_CACHE_HOME"] = f"{temporary}/cache"  # for the spare copies
         repo = make_repo(shutil.copytree(options.django, Path(temporary, "django")), {})
         git(repo, "gc", "-q")
         if "calls" in options.parts:
@@ -159,7 +168,7 @@ def main() -> None:
         if "growth" in options.parts:
             growth("Ten times Django, chat", repo, "chat")
         if "first" in options.parts:
-            first_action(repo, [HANDRAIL, *filter(None, [options.earlier])])
+            first_action(repo, [HANDRAIL, *filter(None, [options.earlier])], options.rounds)
 
 
 if __name__ == "__main__":

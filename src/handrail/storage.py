@@ -47,6 +47,11 @@ def results_folder() -> Path:
     return platformdirs.user_cache_path("handrail") / "results"
 
 
+def spares_folder() -> Path:
+    """Holds the untouched files of large projects' copies. It may be deleted at any time."""
+    return platformdirs.user_cache_path("handrail") / "spares"
+
+
 def make_private_folder(folder: Path) -> None:
     """Each missing folder of the path is made with mode 700. Those that exist are left alone."""
     if not folder.is_dir():

@@ -47,3 +47,11 @@ def test_git_sees_no_change_and_makes_none(repo, tmp_path, play, clone):
     assert result.files == ["calc.py"]
     assert result.apply()
     assert git(repo, "diff", "--numstat") == b"1\t1\tcalc.py\n"
+
+
+def test_a_link_in_place_of_a_tracked_folder_is_copied_as_a_link(repo, play):
+    make_repo(repo, FILES)
+    (repo / "docs").rename(repo / "manual")
+    (repo / "docs").symlink_to("manual")
+    _, seen = play(repo, "readlink docs; git status --short")
+    assert seen[0].splitlines() == ["manual", " D docs/b.txt", "?? docs", "?? manual/"]

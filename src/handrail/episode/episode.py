@@ -398,6 +398,8 @@ class Episode:
                     remember(self.run.store, self.redact, self.state.baseline, tree)
                 self.record(stopped)
                 self._log.sync()
+                if self._site:
+                    self._site.discard()
                 # A killed run's copy may hold work that no checkpoint has. Keep it unless this
                 # episode has opened it.
                 if self._site or not was_left_live(self.run.work):

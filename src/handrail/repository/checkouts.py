@@ -11,6 +11,7 @@ from pathlib import Path
 
 from platformdirs.unix import Unix
 
+from handrail.repository.folder import Folder, signature
 from handrail.repository.git import GitError, git, if_able, line, names, rows
 
 # With these, git notices a change whatever the user's settings let it overlook.
@@ -62,6 +63,9 @@ class Checkout:
         if _filters_are_off.is_set():
             return _UNTOUCHED | self._turning_filters_off()
         return _UNTOUCHED
+
+    def index_signature(self) -> tuple[int, ...]:
+        return signature(Folder(self.git_dir).stat("index"))
 
     @property
     def filters(self) -> set[str]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from handrail.repository.checkouts import STRICT, Checkout
-from handrail.repository.folder import DRAFT_PREFIX, REGULAR, File, Folder, folded, signature
+from handrail.repository.folder import DRAFT_PREFIX, REGULAR, File, Folder, folded
 from handrail.repository.git import (
     GitError,
     as_input,
@@ -200,11 +200,8 @@ class KnownFiles:
         """`git` runs in a repository that has the checkout's objects, and downloads none."""
         self._checkout = checkout
         self._git = git
-        self._index_signature = self._read_index_signature()
+        self._index_signature = checkout.index_signature()
         self._blobs = in_thread(self._list_blobs)
-
-    def _read_index_signature(self) -> tuple[int, ...]:
-        return signature(Folder(self._checkout.git_dir).stat("index"))
 
     def _list_blobs(self) -> dict[str, tuple[str, int]]:
         """The hash and the size of each file."""
@@ -224,7 +221,7 @@ class KnownFiles:
             blobs = self._blobs.result()
         except GitError:  # then every file is hashed
             return {}
-        if self._read_index_signature() != self._index_signature:
+        if self._checkout.index_signature() != self._index_signature:
             return {}
         return {name: blob for name, blob in blobs.items() if name not in changed}
 

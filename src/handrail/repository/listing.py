@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from handrail.repository.checkouts import Checkout
-from handrail.repository.folder import DRAFT_PREFIX, is_below
+from handrail.repository.folder import DRAFT_PREFIX, is_below, signature
 from handrail.repository.git import as_input, git, names, private_env
 from handrail.repository.store import Store
 
@@ -30,6 +30,7 @@ class Listing:
     """The files of a folder, sorted by kind. Paths are relative to that folder."""
 
     files: dict[str, int] = field(default_factory=dict)  # with their sizes
+    signatures: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of `files`
     untracked: set[str] = field(default_factory=set)  # a subset of `files`
     huge: set[str] = field(default_factory=set)  # those of `files` that are too large to record
     ignored: list[str] = field(default_factory=list)  # files, and whole folders
@@ -38,6 +39,8 @@ class Listing:
     excluded: list[str] = field(default_factory=list)
     empty_submodules: list[str] = field(default_factory=list)  # not initialised
     checkouts: dict[str, Checkout] = field(default_factory=dict)  # by "" or "path/"
+    # The signature of each checkout's index, from before its files were looked at.
+    indexes: dict[Path, tuple[int, ...]] = field(default_factory=dict)
     built_in_rules: tuple[str, ...] = ALWAYS_IGNORED  # those that hold for this project
 
 
@@ -71,6 +74,7 @@ def _add_folder(listing: Listing, top: Path, prefix: str, store: Store) -> None:
     folder = top / prefix
     if checkout := Checkout.at(folder):
         listing.checkouts[prefix] = checkout
+        listing.indexes[checkout.git_dir] = checkout.index_signature()
     env = None if checkout else private_env(store.folder, folder)
     built_in = _built_in_rules(checkout) if checkout else ALWAYS_IGNORED
     listing.built_in_rules = tuple(rule for rule in listing.built_in_rules if rule in built_in)
@@ -82,14 +86,21 @@ def _add_folder(listing: Listing, top: Path, prefix: str, store: Store) -> None:
             listing.ignored.append(path)
         if not (name.endswith("/") and following.startswith(name)):
             listing.excluded.append(path)
-    for row in dict.fromkeys(names(git("ls-files", *rules, "--cached", "-t", cwd=folder, env=env))):
+    rows = dict.fromkeys(names(git("ls-files", *rules, "--cached", "-t", cwd=folder, env=env)))
+    others = [*ignored, *(row[2:] for row in rows if row[0] == "?")]
+    links = {prefix + name for name in others if os.path.islink(f"{folder}/{name}")}
+    for row in rows:
         name = prefix + row[2:].rstrip("/")
+        # A link has taken the place of a tracked folder, so to git its files are deleted.
+        if links and is_below(name.rpartition("/")[0], links):
+            continue
         try:
             status = os.lstat(f"{top}/{name}")
         except OSError:  # deleted, but still in the index
             continue
         if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
             listing.files[name] = status.st_size
+            listing.signatures[name] = signature(status)
             if row[0] == "?":
                 listing.untracked.add(name)
             if status.st_size > MOST_TRACKED_BYTES:

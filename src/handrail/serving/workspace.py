@@ -90,5 +90,6 @@ def _clean_up(episode: Episode) -> None:
     try:
         with contextlib.suppress(HandrailError):  # the folder may have gone already
             episode.close_site()
+            episode.site.discard()
     finally:
         episode.release()

@@ -6,14 +6,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from handrail.printable import listed
-from handrail.repository import copying, git_copy
+from handrail.repository import copying, git_copy, programs
 from handrail.repository.checkpoints import Checkpoints, KnownFiles
-from handrail.repository.folder import Folder, is_below, signature
+from handrail.repository.folder import Folder, is_below, parents, signature
 from handrail.repository.listing import as_rules
 from handrail.repository.removal import remove_tree
 from handrail.repository.store import Store
 from handrail.sandbox.launcher import Layout, Mount
+from handrail.secrets.files import may_hold_credentials
 from handrail.site.project import Project
+from handrail.site.spares import Signatures, Spares
 
 # The most files and bytes of one ignored entry to copy. A sandbox mounts a larger one.
 COPIED_FOR_A_SANDBOX = (200, 8 << 20)
@@ -43,7 +45,7 @@ class InPlace:
     def fill(self, checkpoints: Checkpoints) -> None:
         project = self._project
         known = _known_files(project, checkpoints.store)
-        _begin(checkpoints, project, project.listing.files, known)
+        _begin(checkpoints, project, project.listing.files, known, {})
 
 
 class PrivateCopy:
@@ -79,6 +81,8 @@ class PrivateCopy:
             self._objects += checkout.object_folders()
         self._objects = list(dict.fromkeys(self._objects))
         (self.folder.path / project.prefix).mkdir(parents=True, exist_ok=True)
+        # With no namespace of its own, a command could outlive its site and write to a spare.
+        self._spares = Spares(project.top, self.folder.path, scratch) if isolated else None
         mounts = self._mounts(scratch) if isolated else []
         self.layout = Layout(
             tree=self.folder.path,
@@ -128,7 +132,9 @@ class PrivateCopy:
         files = [name for name in listing.files if name not in self.bulky]
         ignored = [name for name in listing.ignored if name not in self.bulky]
         known = _known_files(project, self._store)
-        unreadable = copying.copy_entries(project.top, tree, files, [], project.masked)
+        taken = self._take_spare()
+        lacking = [name for name in files if name not in taken]
+        unreadable = copying.copy_entries(project.top, tree, lacking, [], project.masked)
         unreadable += copying.copy_entries(project.origin, tree, [], ignored, project.masked)
         for name in listing.empty_submodules:  # git takes a missing folder for a deleted submodule
             (tree / name).mkdir(parents=True, exist_ok=True)
@@ -140,16 +146,49 @@ class PrivateCopy:
             for name in ignored:
                 if (tree / name / "pyvenv.cfg").is_file():
                     copying.relocate_virtualenv(project.origin, tree, name)
-        first = _begin(checkpoints, project, files, known)
+        described: dict[str, git_copy.GitFiles] = {}
+
+        def begin() -> None:
+            _begin(checkpoints, project, files, known, taken)
+
+        def describe() -> None:
+            described.update((prefix, self._describe(prefix)) for prefix in listing.checkouts)
+
+        programs.side_by_side([begin, describe])
         for prefix in self.git_prefixes:
             if prefix in listing.checkouts:
                 index_time = git_copy.index_time(listing.checkouts[prefix])
-                repository = self._describe(prefix)
+                repository = described[prefix]
             else:
                 index_time = git_copy.LONG_AGO
+                first = checkpoints.latest
                 rules = self._rules(prefix)
                 repository = git_copy.describe_plain(self._store, first, checkpoints.index, rules)
             git_copy.install(self.folder, prefix, repository, self._objects_inside(), index_time)
+
+    def _take_spare(self) -> dict[str, os.stat_result]:
+        project = self._project
+        listing = project.listing
+        # A spare's files are as they were listed, so a later index would give them wrong hashes.
+        indexes = {each.git_dir: each.index_signature() for each in listing.checkouts.values()}
+        if not (self._spares and indexes.items() <= listing.indexes.items()):
+            return {}
+        mount_points = [project.prefix, *(f"{name}/" for name in self.mounted)]
+        fixed = {folder for name in mount_points for folder in parents(name)}
+        return self._spares.take(self._plain_files(), fixed)
+
+    def leave_spare(self, filled_at: int) -> None:
+        """Move out the files that the next copy of this folder can use. Nothing may be running."""
+        if self._spares:
+            top = self._project.top
+            plain = self._plain_files()
+            files = {n: plain[n] for n in plain if not may_hold_credentials(f"{top}/{n}")}
+            self._spares.keep(files, filled_at)
+
+    def _plain_files(self) -> Signatures:
+        listing = self._project.listing
+        left_out = self._project.masked | listing.huge
+        return {name: listing.signatures[name] for name in listing.files if name not in left_out}
 
     def follow_git(self, prefix: str, with_head: bool) -> None:
         """Update a repository of the copy with the user's refs and, if `with_head`, their HEAD."""
@@ -178,22 +217,27 @@ def _begin(
     project: Project,
     files: Iterable[str],
     known: Mapping[str, KnownFiles],
-) -> str:
-    """Take the first checkpoint. The paths of `files` are relative to the project's top."""
+    statuses: Mapping[str, os.stat_result],
+) -> None:
+    """Take the first checkpoint of `files`, some of whose `statuses` are known already.
+
+    The paths are relative to the project's top.
+    """
     prefix = project.prefix
     left_out = project.masked | project.listing.huge
     blobs = {at + name: blob for at, each in known.items() for name, blob in each.hashes().items()}
+    folder = str(checkpoints.folder.path)
     recorded = {}
     hashes = {}
     for name in project.inside(name for name in files if name not in left_out):
         try:
-            recorded[name] = os.lstat(f"{checkpoints.folder.path}/{name}")
+            recorded[name] = statuses.get(prefix + name) or os.lstat(f"{folder}/{name}")
         except OSError:  # it could not be copied
             continue
         id, size = blobs.get(prefix + name, ("", None))
         if size == recorded[name].st_size:
             hashes[name] = id
-    return checkpoints.begin(recorded, hashes)
+    checkpoints.begin(recorded, hashes)
 
 
 def _empty_file(scratch: Path) -> Path:

@@ -30,13 +30,26 @@ class Project:
     """
 
     def __init__(
-        self, origin: Path, store: Store, with_surroundings: bool, published: Path | None = None
+        self,
+        origin: Path,
+        store: Store,
+        with_surroundings: bool,
+        published: Path | None = None,
+        redactor: Redactor | None = None,
     ) -> None:
+        """With a `redactor`, untracked credentials files are masked, and it learns all secrets."""
         self.folder = folder = published or origin
         self.top = tracking_repository(folder) or folder
+        depth = self.prefix.count("/") if with_surroundings else 0
+        self.origin = [origin, *origin.parents][depth]
+        self._redactor = redactor
+        # The search goes on while git lists the files. A run's sites share one.
+        if redactor and self.origin not in redactor.private:
+            redactor.private[self.origin] = PrivateSecrets(
+                self.origin, lambda place, secret: redactor.was_typed(secret)
+            )
         self.listing = list_folder(self.top, store)
         self.masked: set[str] = set()  # credentials files, which the model finds empty
-        self._redactor: Redactor | None = None
         checkouts = self.listing.checkouts
         self.ignore_rules = inherited_rules(checkouts[""], folder) if "" in checkouts else b""
         self._checkouts = checkouts
@@ -50,7 +63,6 @@ class Project:
         if self.top != folder and not with_surroundings:
             self.listing = self._narrowed()
             self.top = folder
-        self.origin = [origin, *origin.parents][self.prefix.count("/")]
         self.dependencies = self._dependencies(store) if published else []
         self.hidden = build_caches(self.origin, self.dependencies)  # the model finds them empty
         self.listing.ignored += self.dependencies
@@ -60,6 +72,8 @@ class Project:
             ignored = self.listing.ignored
             ignored[:] = [name for name in ignored if not run.is_relative_to(self.top / name)]
             self.listing.excluded.append(str(run.relative_to(self.top)))
+        if redactor:
+            self._mask_credentials(redactor)
 
     @property
     def prefix(self) -> str:
@@ -74,13 +88,7 @@ class Project:
     def committed(self) -> dict[str, str]:
         return committed_trees(self._checkouts, self._prefix_in_checkout)
 
-    def mask_credentials(self, redactor: Redactor) -> None:
-        """Mask the untracked credentials files. The redactor learns all private secrets."""
-        self._redactor = redactor
-        if self.origin not in redactor.private:  # a run's sites share one search
-            redactor.private[self.origin] = PrivateSecrets(
-                self.origin, lambda place, secret: redactor.was_typed(secret)
-            )
+    def _mask_credentials(self, redactor: Redactor) -> None:
         listing = self.listing
         named = filter(may_hold_credentials, (f"{self.top}/{name}" for name in listing.files))
         found = [path for path in map(Path, named) if is_credentials_file(path)]
@@ -116,6 +124,7 @@ class Project:
         nested = self.inside(whole.checkouts)
         return Listing(
             files={name: whole.files[self.prefix + name] for name in self.inside(whole.files)},
+            signatures={n: whole.signatures[self.prefix + n] for n in self.inside(whole.files)},
             untracked=set(self.inside(whole.untracked)),
             huge=set(self.inside(whole.huge)),
             ignored=self.inside(whole.ignored),
@@ -123,4 +132,5 @@ class Project:
             empty_submodules=self.inside(whole.empty_submodules),
             built_in_rules=whole.built_in_rules,
             checkouts={name: whole.checkouts[self.prefix + name] for name in nested},
+            indexes=whole.indexes,
         )

@@ -514,7 +514,7 @@ class Site:
         start = self.start
         with self._lock:
             if self._twin:
-                self._twin.close()
+                self._twin.discard()
             empty_out(self._scratch / "clean")
             self._twin = Site(
                 self._blueprint, self._scratch / "clean", start=start, is_clean=True, cancel=cancel
@@ -539,6 +539,14 @@ class Site:
             if self._twin:
                 self._twin.close()
 
+    def discard(self) -> None:
+        """Close the site for good, before its folder is removed. A large copy leaves a spare."""
+        self.close()
+        with self._lock:
+            self._tree.leave_spare()
+            if self._twin:
+                self._twin.discard()
+
 
 @contextlib.contextmanager
 def open_site(
@@ -553,7 +561,7 @@ def open_site(
     scratch: Path | None = None,
     cancel: threading.Event | None = None,
 ) -> Iterator[Site]:
-    """The one way to a site outside a run. It has a store of its own, and nothing of it is kept.
+    """The one way to a site outside a run. It has a store of its own, and none of its work is kept.
 
     With `published`, that checkout is copied, and `folder` supplies only installed dependencies.
     """
@@ -570,7 +578,7 @@ def open_site(
         site = Site(
             blueprint, scratch / "work", mode, is_clean=is_clean, rewind=rewind, cancel=cancel
         )
-        stack.callback(site.close)
+        stack.callback(site.discard)
         yield site
 
 

@@ -47,12 +47,12 @@ class Tree:
         if settings.dependencies_from and mode in ("copy", "whole"):
             published = published or origin
             origin = existing_folder(settings.dependencies_from)
-        self.project = project = Project(origin, store, with_surroundings, published)
+        redactor = blueprint.redact if self._is_masking else None
+        project = Project(origin, store, with_surroundings, published, redactor)
+        self.project = project
         if settings.dependencies_from:
             # These list the other checkout's files, and so would name those of a later fix.
             project.hidden += (n for n in project.dependencies if n.endswith(".egg-info"))
-        if self._is_masking:
-            project.mask_credentials(blueprint.redact)
         self.exclusions = Exclusions(store)
         if is_first:
             store.borrow(project.object_folders)
@@ -74,6 +74,7 @@ class Tree:
         self._passed: list[str] = []  # those among them that an action only passed through
         self._checked_out = CheckedOut(Folder(self.layout.tree), self.source.git_prefixes)
         self._git_index: tuple[int, ...] = ()
+        self._filled_at: int | None = None
         # The files that may have changed since the last checkpoint. None means any file.
         self._touched: set[str] | None = set()
 
@@ -83,7 +84,17 @@ class Tree:
         self.source.fill(self.checkpoints)
         if not is_pinned:
             store.pin_by_copying(self.checkpoints.latest)
+        self._filled_at = _stamp(self._scratch / "filled")
         return Checkpoint(self.checkpoints.latest, self.git.save())
+
+    def leave_spare(self) -> None:
+        """Give up the untouched files to a later site. The tree is of no use afterwards."""
+        filled_at = self._filled_at
+        self._filled_at = None
+        if filled_at and isinstance(self.source, PrivateCopy):
+            # If we were killed now, the missing files must not pass for the model's work.
+            (self._scratch / "live").unlink(missing_ok=True)
+            self.source.leave_spare(filled_at)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Go to a checkpoint. Git writes the files, so this is safe only before the model acts."""
