@@ -53,9 +53,9 @@ def project(repo, bwrap):
     return make_repo(repo, OLD)
 
 
-def probed(script, project, protocol="chat", settings=(), **more):
+def probed(script, project, settings=(), **more):
     write(project, NEW)
-    with ScriptedServer(protocol, script) as server:
+    with ScriptedServer("chat", script) as server:
         chosen = model_settings(server) | dict(settings)
         evidence = handrail.check(repo=project, probe=True, settings=chosen, **more)
     assert not server.violations
@@ -86,12 +86,11 @@ def test_a_report_is_told_from_other_talk():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("protocol", ["chat", "messages"])
-def test_check_shows_what_handrail_saw_and_keeps_its_status(project, protocol):
+def test_check_shows_what_handrail_saw_and_keeps_its_status(project):
     git(project, "branch", "start")
     git(write(project, NEW), "commit", "-qam", "Make add add")
     script = [bash(BROKE, MISSED), Say("broke 1: The sign is lost.\nmissed 2: Still wrong.")]
-    with ScriptedServer(protocol, script) as server:
+    with ScriptedServer("messages", script) as server:
         flags = ["--base=start", "--test=true", "--json", "--probe", *model_flags(server)]
         done = cli("check", "--repo", project, *flags)
     assert (done.returncode, server.violations) == (0, [])

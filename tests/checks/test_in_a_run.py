@@ -35,6 +35,18 @@ def test_a_regression_goes_back_once_and_never_vetoes(project, bwrap):
     )
 
 
+@pytest.mark.slow
+def test_a_new_diagnostic_goes_back_once_and_only_the_final_patch_is_undone(project, bwrap):
+    undefined = "echo 'def unused(): return absent' >> calc.py"
+    script = [bash(FIX_A, TEST_A, undefined, "submit"), bash("submit")]
+    result, server = fix_with(script, project, sandbox=bwrap)
+    assert "Not submitted" in sent(server) and "Mend what the new diagnostics" in sent(server)
+    assert (result.stop_reason, len(result.evidence.diagnostics)) == ("submitted", 1)
+    first, final = (each.evidence for each in events_of(result.run, "checked"))
+    assert first.passes_undone is None and "went back" in first.unmeasured["passes_undone"]
+    assert final.passes_undone is not None and "passes_undone" not in final.unmeasured
+
+
 def test_a_run_that_stops_after_more_edits_has_no_evidence(project, bwrap):
     script = [bash(BREAK, "submit"), bash(FIX_A)]
     result, _ = fix_with(script, project, sandbox=bwrap, limits__steps=2)

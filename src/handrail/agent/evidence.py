@@ -22,6 +22,7 @@ _NOT_ASKED = (
     "with --test CMD"
 )
 _OUT_OF_TIME = "the run reached its time limit during the tests. Allow more with --max-time SECONDS"
+_NOT_FINAL = "the patch went back to the model, and was not submitted again"
 _SHARE_OF_TIME_LEFT = 0.9  # so that the tests end before the deadline would discard their results
 _MOST_HAND_BACKS = 3
 _ABOUT_TESTS = (
@@ -49,6 +50,8 @@ def review_evidence(episode: Episode, observed: Observed, meter: Meter) -> Obser
     try:
         if state.checked and state.checked.tree == tree:
             evidence = state.checked.evidence
+            reasons = {key: why for key, why in evidence.unmeasured.items() if why != _NOT_FINAL}
+            evidence = replace(evidence, unmeasured=reasons)
         else:
             evidence = _gather(episode, tree)
     except Cancelled:
@@ -65,9 +68,15 @@ def review_evidence(episode: Episode, observed: Observed, meter: Meter) -> Obser
         goes_back = is_new and has_faults and _can_answer(episode, quote)
         if not goes_back:
             evidence = _with_undone(episode, evidence)
-    episode.record(Checked(tree=tree, evidence=evidence))
     if not goes_back:
+        episode.record(Checked(tree=tree, evidence=evidence))
         return replace(observed, ends=StopReason.SUBMITTED)
+    # If the run stops before it submits again, this is its evidence.
+    waiting = {"passes_undone": _NOT_FINAL}
+    if episode.settings.agent.probe and evidence.probes is None:
+        waiting["probes"] = _NOT_FINAL
+    stored = replace(evidence, unmeasured=waiting | evidence.unmeasured)
+    episode.record(Checked(tree=tree, evidence=stored))
     text = f"Not submitted yet. {report.for_model(evidence)}\n\n{ways_forward(evidence)}"
     return replace(observed, text=f"{text} {_SUBMIT_AGAIN}", exit_code=1, ends=None)
 
