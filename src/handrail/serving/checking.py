@@ -67,7 +67,6 @@ def check_with(
     progress: Progress,
     *,
     issue: PathLike | None = None,
-    undoes_hunks: bool = True,
 ) -> Evidence:
     """Only `overrides` can ask for a probe. The user's file and a run's settings cannot."""
     run = None
@@ -100,7 +99,7 @@ def check_with(
 
         text = probing.find_issue(issue, run, patch, folder, base)
         probe = probing.for_check(settings, text, progress)
-    return _check(folder, subject, settings, progress, probe, undoes_hunks)
+    return _check(folder, subject, settings, progress, probe)
 
 
 def read_patch_file(path: Path) -> bytes:
@@ -198,7 +197,6 @@ def _check(
     settings: Settings,
     progress: Progress,
     probe: Callable[[Checker, str, Evidence], Evidence] | None,
-    undoes_hunks: bool,
 ) -> Evidence:
     began = time.monotonic()
     agent = settings.agent
@@ -215,8 +213,7 @@ def _check(
             seconds = agent.check_time - min(time.monotonic() - began, agent.check_time / 4)
             tree = subject.new_tree(checker)
             evidence = checker.evidence(tree, agent.tests, seconds, None, progress, began)
-            if undoes_hunks:
-                evidence = checker.undo_hunks(evidence, None, progress)
+            evidence = checker.undo_hunks(evidence, None, progress)
             if probe:
                 evidence = probe(checker, tree, evidence)
     except (SetupFailed, ServiceFailed) as error:
