@@ -57,11 +57,23 @@ def check(clone: Path, commit: str, patch: bytes, home: str) -> dict:
     env.setdefault("GOCACHE", str(Path.home() / ".cache/go-build"))  # as the plain command has it
     with at(clone, commit):
         began = time.monotonic()
-        done = subprocess.run(command, cwd=clone, input=patch, env=env, capture_output=True)
-        wall = time.monotonic() - began
-    if not done.stdout:
-        return {"verdict": "unknown", "cause": done.stderr.decode(errors="replace"), "wall": wall}
-    return json.loads(done.stdout) | {"wall": wall}
+        with tempfile.TemporaryFile() as output:
+            pipes = {"stdin": subprocess.PIPE, "stdout": output, "stderr": subprocess.PIPE}
+            with subprocess.Popen(command, cwd=clone, env=env, **pipes) as process:
+                process.stdin.write(patch)
+                process.stdin.close()
+                said = [
+                    (line.decode(errors="replace"), time.monotonic()) for line in process.stderr
+                ]
+            whole = time.monotonic() - began
+            output.seek(0)
+            printed = output.read()
+    # Linters, and the undoing of hunks, come after the verdict has been shown.
+    wall = next((at - began for line, at in said if "The tests' verdict" in line), whole)
+    times = {"wall": wall, "whole": whole}
+    if not printed:
+        return {"verdict": "unknown", "cause": "".join(line for line, _ in said)} | times
+    return json.loads(printed) | times
 
 
 def plain_seconds(row: dict, clone: Path) -> float:
@@ -107,6 +119,9 @@ def judge(row: dict, title: str, found: dict, truth: str, lists: tuple[str, ...]
     )
     if found["cause"]:
         print("    " + " ".join(found["cause"].split())[-300:], flush=True)
+    for key in ("not_run", "passes_undone", "weakened", "diagnostics"):
+        for finding in found.get(key) or ():
+            print(f"    {key}: {str(finding)[:400]}")
     if named == len(tests):
         return [mark, "named"]
     return [mark]
@@ -134,7 +149,8 @@ def measure(
             second = check(clone, parent, with_another_edit(row, clone), home)
             print(
                 f"    plain {plain:.1f} s, first check {first['wall']:.1f} s, "
-                f"second {second['wall']:.1f} s ({second['verdict']})"
+                f"second {second['wall']:.1f} s ({second['verdict']}); "
+                f"to their ends {first['whole']:.1f} s and {second['whole']:.1f} s"
             )
             ran_all = all(f["verdict"] != "unknown" and not f["left_out"] for f in (first, second))
             if ran_all and plain > LEAST_PLAIN_SECONDS:

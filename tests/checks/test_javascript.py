@@ -15,6 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("bwrap")]
 
 VERSIONS = {"jest": "jest@30", "vitest": "vitest@4", "mocha": "mocha@11"}
 OTHERS = {"jest --env=node": "jest@22", "ava": "ava@6", "tap": "tap@16", "tape test/*.js": "tape@5"}
+PNPM = 'pnpm run "/^test:.*/"'
 HEADS = {
     "jest": "",
     "mocha": "const test = it, afterAll = after;",
@@ -73,7 +74,7 @@ def start(repo, installations):
         }
         inside = {f"app/{name}": text for name, text in (files | dict(more)).items() if text}
         make_repo(repo, inside | {".gitignore": "node_modules\ndist\n"})
-        if version := (VERSIONS | OTHERS).get(runner):
+        if version := (VERSIONS | OTHERS | {PNPM: "pnpm@10"}).get(runner):
             if not (folder := installations / version).exists():
                 install = ["npm", "install", "--no-audit", "--prefix", folder, version]
                 subprocess.run(install, check=True)
@@ -323,3 +324,10 @@ def test_lines_that_no_test_runs_or_needs(start, runner):
         (4, 4, "exports.add")
     ]
     assert [each.text for each in evidence.passes_undone] == ["  return a + a;"]
+
+
+def test_a_script_that_starts_others_by_a_pattern(start):
+    scripts = {"test": PNPM, "test:unit": "node --test", "test:types": "true"}
+    project = start(PNPM, {"package.json": package(**scripts), "test/calc.test.js": suite(OLD)})
+    evidence = check(project, {"src/calc.js": source(FIXED), "test/calc.test.js": suite(NEGATIVE)})
+    assert summary(evidence) == ("fixes", {"fixed": ["calc > negative"]})

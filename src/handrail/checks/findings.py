@@ -111,6 +111,9 @@ class Finding(NamedTuple):
 
 def findings(pairings: Pairings) -> list[Finding]:
     found = _following_moves(list(_each_test(pairings)))
+    # A test that fails may never come to its subtests, which the patch has not removed.
+    parents = tuple(f"{without_case(id)}/" for id in pairings.now.with_outcome(Outcome.FAILED))
+    found = [each for each in found if not (each.key == "removed" and each.id.startswith(parents))]
     # A case whose id holds its expected value gets a new id when that value is rewritten.
     fixed = {without_case(each.id) for each in found if each.key == "fixed" and each.is_new}
     for number, each in enumerate(found):

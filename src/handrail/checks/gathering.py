@@ -61,7 +61,7 @@ def gather(
     evidence = observations.with_not_run(evidence, comparisons, site)
     evidence = observations.with_weakened(evidence, comparisons, site)
     evidence = observations.with_diagnostics(
-        evidence, tasks, sites, (old, new), end, cancel, progress
+        evidence, tasks, site, (old, new), end, cancel, progress
     )
     return evidence, comparisons
 

@@ -7,9 +7,8 @@ import shlex
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import PurePosixPath
 
 from handrail.checks import project_files
@@ -19,7 +18,6 @@ from handrail.editing import lint
 from handrail.editing.document import Document
 from handrail.errors import Cancelled
 from handrail.repository.hunks import hunks
-from handrail.repository.programs import side_by_side
 from handrail.repository.test_paths import is_named_as_test, is_source, is_test
 from handrail.site.site import Site
 
@@ -75,7 +73,7 @@ TOOLS = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Task:
     tool: Tool
     folder: str
@@ -133,39 +131,32 @@ class _NoAnswer(Exception):
 
 def new_diagnostics(
     wanted: Sequence[Task],
-    sites: Sequence[Site],
+    site: Site,
     old: Snapshot,
     new: Snapshot,
     deadline: float,
     cancel: threading.Event,
 ) -> tuple[list[Diagnostic], list[str]]:
-    """Also returns why each tool that gave no answer did not. The sites must be clean ones."""
-    found: list[Diagnostic] = []
+    """Also returns why each tool that gave no answer did not. The site must be a clean one."""
     failures = []
 
-    def run_all(site: Site, files: Snapshot, some: Sequence[Task]) -> list[list[Diagnostic] | str]:
-        site.reset(files.tree, keep_caches=True)
-        answers: list[list[Diagnostic] | str] = []
-        for task in some:
+    def answers(tasks: Sequence[Task], files: Snapshot) -> Iterator[tuple[Task, list[Diagnostic]]]:
+        if tasks:
+            site.reset(files.tree, keep_caches=True)
+        for task in tasks:
             try:
-                answers.append(_run(task, site, files, deadline, cancel))
+                yield task, _run(task, site, files, deadline, cancel)
             except _NoAnswer as error:
-                answers.append(f"{task.tool.name} {error}")
-        return answers
+                where = " on the starting files" if files is old else ""
+                failures.append(f"{task.tool.name} {error}{where}")
 
-    jobs: list[Callable[[], list[list[Diagnostic] | str]]] = [
-        partial(run_all, sites[0], new, wanted),
-        partial(run_all, sites[-1], old, wanted),
+    after = {task: found for task, found in answers(wanted, new) if found}
+    added = [
+        each
+        for task, before in answers(list(after), old)
+        for each in _added(before, after[task], old, new)
     ]
-    afters, befores = side_by_side(jobs) if len(sites) > 1 else [job() for job in jobs]
-    for after, before in zip(afters, befores, strict=True):
-        if isinstance(after, str):
-            failures.append(after)
-        elif not isinstance(before, str):
-            found += _added(before, after, old, new)
-        elif after:
-            failures.append(f"{before} on the starting files")
-    return found, failures
+    return added, failures
 
 
 def _run(

@@ -100,14 +100,13 @@ def with_weakened(evidence: Evidence, comparisons: Sequence[Comparison], site: S
 def with_diagnostics(
     evidence: Evidence,
     tasks: Sequence[linters.Task],
-    sites: Sequence[Site],
+    site: Site,
     versions: tuple[Snapshot, Snapshot],
     deadline: float,
     cancel: threading.Event | None,
     progress: Progress,
 ) -> Evidence:
     old, new = versions
-    site = sites[0]
     changed = [change.path for change in old.store.changes(old.tree, new.tree)]
     found: list[Diagnostic] = []
     reasons = []
@@ -120,7 +119,7 @@ def with_diagnostics(
     elif tasks:
         progress.tell(f"The tests' verdict: {evidence.verdict}. Running {names}")
         stop = _Either(cancel, progress.wants_end)
-        found, reasons = linters.new_diagnostics(tasks, sites, old, new, deadline, stop)
+        found, reasons = linters.new_diagnostics(tasks, site, old, new, deadline, stop)
         has_answer = len(reasons) < len(tasks)
         if cancel and cancel.is_set():
             raise Cancelled
