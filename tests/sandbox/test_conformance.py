@@ -73,7 +73,7 @@ def test_awkward_commands_and_output(workspace):
     ws = workspace()
     assert ws.run("cat; read line; echo returned").text == "returned"
     broken = ws.run('echo "a')
-    assert broken.exit_code == 2
+    assert broken.exit_code in (1, 2)  # bash 3.2 gives 1
     assert "EOF" in broken.text or "nterminated" in broken.text
     assert "first" not in ws.run('echo first\necho "a').text
     assert ws.run("echo 1 2 | awk '\n{ print $2 }\n'").text == "2"

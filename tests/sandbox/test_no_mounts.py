@@ -72,6 +72,7 @@ def test_the_users_files_and_sockets_are_out_of_reach(workspace, repo, home, mon
         refused = [
             f"cat {home}/.ssh/id",
             f"ls {home}",
+            "test -w /tmp",
             f"cat '{repo}/a.txt'",
             f"echo >>{home}/tools/bin/hello",
             f"chmod 777 {home}/tools/bin/hello",

@@ -24,6 +24,7 @@ _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 _NUMBERS = """
     capset 126 91, seccomp 317 277, prctl 157 167, socket 41 198, socketpair 53 199, ioctl 16 29,
     chmod 90, fchmod 91 52, fchmodat 268 53, utimensat 280 88, utime 132, utimes 235, futimesat 261,
+    access 21, faccessat 269 48, faccessat2 439 439,
     chown 92, lchown 94, fchown 93 55, fchownat 260 54,
     setxattr 188 5, lsetxattr 189 6, fsetxattr 190 7,
     removexattr 197 14, lremovexattr 198 15, fremovexattr 199 16,
@@ -76,6 +77,7 @@ _ON_A_PROCESS = "prlimit64 sched_setaffinity sched_setscheduler sched_setparam s
 _CHANGING_IOCTLS = (0x40086602, 0x401C5820, 0x40806685)
 _AT_CWD = -100
 _NO_FOLLOW = 0x100
+_CARRY_ON = 1  # with the call itself
 
 Instruction = tuple[int, int, int, int]
 
@@ -140,6 +142,9 @@ def _filter(has_network: bool, version: int) -> list[Instruction]:
     rules = {name: _answer(value) for value, names in _ANSWERS.items() for name in names.split()}
     rules |= {name: [_argument(0), *_when(0, allow), *refuse] for name in _ON_A_PROCESS.split()}
     rules["setpriority"] = [_argument(0), *_when(0, [_argument(1), *_when(0, allow)]), *refuse]
+    # Landlock would let a program believe that it can write /tmp, and bash 3.2 would choose that.
+    for name, at in (("access", 1), ("faccessat", 2), ("faccessat2", 2)):
+        rules[name] = [_argument(at), (_AND, 0, 0, os.W_OK), *_when(0, allow), *_answer(_ASK)]
     rules["socket"] = [_argument(0), *one_of(families, allow), *refuse]
     rules["socketpair"] = [_argument(1), (_AND, 0, 0, 0xF), *one_of(pairs, allow), *refuse]
     rules["ioctl"] = [_argument(1), *one_of(_CHANGING_IOCTLS, refuse), *allow]
@@ -158,11 +163,11 @@ def _restrict_calls(program: list[Instruction]) -> int:
     return _call("seccomp", set_filter, new_listener, header)
 
 
-def _target(pid: int, memory: int, folder: int, address: int | None, flags: int) -> int:
+def _target(pid: int, memory: int, folder: int, address: int, flags: int) -> int:
     """Opens the file that a process has named, by a path or else by the descriptor `folder`."""
     folder = ctypes.c_int(folder).value
     base = f"/proc/{pid}/cwd" if folder == _AT_CWD else f"/proc/{pid}/fd/{folder}"
-    if address is None:
+    if not address:
         return os.open(base, os.O_PATH)
     path = os.fsdecode(os.pread(memory, 4096, address).partition(b"\0")[0])
     if path.startswith("/proc/self/"):
@@ -171,33 +176,30 @@ def _target(pid: int, memory: int, folder: int, address: int | None, flags: int)
     return os.open(os.path.join(base, path) if path else base, os.O_PATH | following)
 
 
-def _change(pid: int, number: int, arguments: list[int], writable: tuple[str, ...]) -> None:
+def _carry_out(pid: int, name: str, arguments: list[int], writable: tuple[str, ...]) -> int:
     """The file is held open from the look at its path to the change, so it cannot be swapped."""
-    first, second, third, fourth = arguments
-    memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
-    file = None
+    if name in ("chmod", "access"):
+        arguments = [_AT_CWD, *arguments]
+    elif name == "fchmod":
+        arguments = [arguments[0], 0, *arguments[1:]]
+    folder, address, value, flags = arguments[:4]
+    opened = [os.open(f"/proc/{pid}/mem", os.O_RDONLY)]
     try:
-        if number == _CALLS["utimensat"]:
-            file = _target(pid, memory, first, second or None, fourth)
-        elif number == _CALLS["fchmodat"]:
-            file = _target(pid, memory, first, second, 0)
-        elif number == _CALLS["fchmod"]:
-            file = _target(pid, memory, first, None, 0)
-        else:
-            file = _target(pid, memory, _AT_CWD, first, 0)
-        held = f"/proc/self/fd/{file}"
-        if not f"{os.readlink(held)}/".startswith(writable):
+        opened.append(_target(pid, opened[0], folder, address, flags if name == "utimensat" else 0))
+        held = f"/proc/self/fd/{opened[1]}"
+        path = f"{os.readlink(held)}/"
+        if "access" in name and (path.startswith(("/dev/", *writable)) or path[0] != "/"):
+            return _CARRY_ON
+        if not path.startswith(writable):
             raise OSError(errno.EACCES, "")
-        if number == _CALLS["utimensat"]:
-            _call(
-                "utimensat", _AT_CWD, held.encode(), os.pread(memory, 32, third) if third else 0, 0
-            )
+        if name == "utimensat":
+            _call(name, _AT_CWD, held.encode(), value and os.pread(opened[0], 32, value), 0)
         else:
-            os.chmod(held, (third if number == _CALLS["fchmodat"] else second) & 0o1777)
+            os.chmod(held, value & 0o1777)
+        return 0
     finally:
-        os.close(memory)
-        if file is not None:
-            os.close(file)
+        for each in opened:
+            os.close(each)
 
 
 def _serve(listener: int, writable: tuple[str, ...]) -> None:
@@ -205,12 +207,12 @@ def _serve(listener: int, writable: tuple[str, ...]) -> None:
     try:
         fcntl.ioctl(listener, _RECEIVE, request)
         id, pid, _, number, _, _, *arguments = struct.unpack_from("QIIiIQ4Q", request)
-        error = 0
+        name = next(name for name in _CALLS if _CALLS[name] == number)
         try:
-            _change(pid, number, arguments, writable)
+            answer = (0, _carry_out(pid, name, arguments, writable))
         except (OSError, OverflowError) as refusal:
-            error = getattr(refusal, "errno", errno.EFAULT)
-        fcntl.ioctl(listener, _SEND, bytearray(struct.pack("QqiI", id, 0, -error, 0)))
+            answer = (-getattr(refusal, "errno", errno.EFAULT), 0)
+        fcntl.ioctl(listener, _SEND, bytearray(struct.pack("QqiI", id, 0, *answer)))
     except OSError:  # the caller has been interrupted
         pass
 
