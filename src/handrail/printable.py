@@ -1,5 +1,6 @@
 """Makes text from a model, a repository or a run safe and short enough to print."""
 
+import re
 import sys
 import unicodedata
 from collections.abc import Sequence
@@ -27,6 +28,15 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     """Such as "a, b and 3 more"."""
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def title_of(issue: str) -> str:
+    """The title in its front matter, or else its first line of text."""
+    front = re.match(r"(?s)\s*(---|\+\+\+)[ \t]*\n(.*?\n)\1[ \t]*(\n|$)", issue)
+    if front and (title := re.search(r"(?m)^title *[:=] *['\"]?(.*?\w.*?)['\"]? *$", front[2])):
+        return title[1]
+    text = issue[front.end() :] if front else issue
+    return re.sub(r"^#+ ", "", text.strip().partition("\n")[0]).strip()
 
 
 def first_rows(rows: Sequence[str], most: int) -> list[str]:

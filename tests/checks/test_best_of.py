@@ -4,11 +4,13 @@ import json
 import os
 import random
 import time
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 import handrail
-from handrail.agent.best_of import read_review
+from handrail.agent.best_of import _choose, read_review
 from tests.checks.projects import FILES, FIX_A, FIX_B, TEST_A, TEST_B
 from tests.evaluation.support import DOLLAR, PRICED, lines, own_tasks, run_eval
 from tests.scripting import FIX, bash, cli, events_of, fix_with, launch, model_settings
@@ -186,3 +188,15 @@ def test_a_cancelled_run_has_the_best_patch_so_far(project, bwrap):
         resumed = handrail.resume(result.run)
     assert (resumed.stop_reason, resumed.best_of.winner) == ("submitted", 2)
     assert resumed.patch == result.patch
+
+
+def test_every_review_of_the_winner_is_given():
+    one, two, three = (
+        SimpleNamespace(number=n, standing=-n, counts=(0, 0), result=SimpleNamespace(patch=n))
+        for n in (1, 2, 3)
+    )
+    reviews = {2: "It would raise on None.", 3: "It is shorter."}
+    with mock.patch("handrail.agent.best_of._by_tests"):
+        winner, reason = _choose([one, two, three], lambda a, b: (a, reviews[b.number]))
+    assert winner is one
+    assert all(text in reason for text in reviews.values())

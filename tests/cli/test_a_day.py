@@ -67,7 +67,7 @@ def test_a_day(project):
 
     script = [bash('ask "Cacti or cactuses?"'), irregular("cactus", "cacti", "person")]
     script += [bash('submit "Pluralize cactus"')]
-    script += [irregular("goose", "geese", "zombie"), bash('submit "Pluralize goose"')]
+    script += [irregular("goose", "geese", "zombie"), bash('submit "Pluralize both\n---\nDone."')]
     with ScriptedServer("chat", script) as server:
         fixing = start("fix", "The plural of cactus is wrong", "-i", *model_flags(server))
         printed = finish(fixing, ("Your answer", "Cacti"), ("[l]eave", "d"), ("[l]eave", "a"))
@@ -78,7 +78,7 @@ def test_a_day(project):
         assert "Evidence: fixes" in finish(following, ("[l]eave", "l"))
         assert "+# By hand." in sent(server)
     finish(start("apply", "--commit"))
-    assert said("log", "-1", "--format=%B").split() == "Pluralize cactus Pluralize goose".split()
+    assert said("log", "-1", "--format=%B").strip() == "Pluralize both"
     status = said("status", "--porcelain")
     assert status == f" M {SOURCE}\n?? .handrail.toml\n?? ideas.txt\n"
 

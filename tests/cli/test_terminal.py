@@ -46,9 +46,9 @@ def test_confirming(terminal, tmp_path):
         assert "? rm calc.py" in child.before
         answer(child, "Run it?", "y")
         answer(child, "Run it?", "y")
+        assert "\x1b[32m  +    return a + b" in child.before
         assert status(child) == 0
     assert "declined this. They say: edit it instead" in sent(server)
-    assert "\x1b[32m+    return a + b" in child.before
     assert (tmp_path / "run/patch.diff").read_text().count("diff --git") == 1
 
 

@@ -103,14 +103,18 @@ Review = Callable[[Candidate, Candidate], tuple[Candidate, str] | None]
 def _choose(candidates: Sequence[Candidate], review: Review) -> tuple[Candidate, str]:
     """The one that does best on the tests meets each of the others in turn."""
     best, *challengers = sorted(candidates, key=lambda each: each.standing, reverse=True)
-    reason = _by_tests(best, challengers[0])
+    by_tests = _by_tests(best, challengers[0])
+    reviews: list[str] = []  # each one that the best so far has won, since any may warn of it
     for challenger in challengers:
         is_same = challenger.result.patch == best.result.patch
         if not is_same and (answer := review(best, challenger)):
             loser = challenger if answer[0] is best else best
+            if answer[0] is not best:
+                reviews = []
             best = answer[0]
             reason = f"The review preferred it to attempt {loser.number}: {answer[1]}"
-    return best, reason.removesuffix(": ")
+            reviews.append(reason.removesuffix(": "))
+    return best, "\n".join(reviews) or by_tests
 
 
 def _by_tests(best: Candidate, second: Candidate) -> str:

@@ -1,5 +1,6 @@
 """Starts a new run, resumes a stopped one, or forks one at a step."""
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -48,6 +49,7 @@ _FINAL = (
     StopReason.REFUSED,
     StopReason.OUT_OF_REPLIES,
 )
+_AFTER_A_CONFLICT = "Your patch conflicts with my edits. Make your change again on my version."
 _OF_ANY_MODEL = ("temperature", "top_p", "max_output_tokens", "retries", "timeout")
 _OF_THE_WHOLE_RUN = ("agent.best_of", "agent.models")
 
@@ -92,6 +94,10 @@ def resume(
         state = run.state
         reason = state.stopped.reason if state.stopped else None
         has_finished = reason == StopReason.SUBMITTED
+        # These always start from the same files: a pull request, a task, and rival attempts.
+        is_fixed = state.started.base or state.started.task_id or state.best_of > 1
+        if has_finished and not (hint or is_fixed) and _has_conflict(run, repo):
+            hint = _AFTER_A_CONFLICT
         if has_finished and not (hint and hint.strip()):
             log.close()
             listener.note("This run had already finished. To ask for more, add --hint TEXT.")
@@ -111,8 +117,6 @@ def resume(
             _check_budget(state, settings)
         episode = Episode(run, log, settings, listener)
         episode.shown_by = shown_by
-        # These always start from the same files: a pull request, a task, and rival attempts.
-        is_fixed = state.started.base or state.started.task_id or state.best_of > 1
         # Once a patch is applied, even an unfinished one, the work goes on from the user's files.
         starts_anew = is_rebuilt or (not is_fixed and (has_finished or run.is_applied()))
         if repo or starts_anew:
@@ -123,6 +127,12 @@ def resume(
             run.keep_patch()
         _take_over(episode, None, starts_anew, repo)
     return _finish(episode, model, commands, overrides, hint, has_stopped=bool(reason))
+
+
+def _has_conflict(run: RunFolder, repo: Path | None) -> bool:
+    with contextlib.suppress(InputError):  # the patch is empty, or the folder has gone
+        return run.conflicts_with(existing_folder(repo or run.state.started.repo))
+    return False
 
 
 def _finish(

@@ -5,15 +5,18 @@ from dataclasses import replace
 from handrail.aci.computer import Observation
 from handrail.agent import budget, retrieval
 from handrail.agent.evidence import review_evidence
+from handrail.agent.formatting import format_patch
+from handrail.agent.house_rules import NestedRules
 from handrail.agent.masking import Masking
-from handrail.agent.opening import NestedRules, describe_state
-from handrail.agent.replies import interpret
+from handrail.agent.opening import describe_state
+from handrail.agent.replies import as_answer, interpret
 from handrail.agent.verification import review_submission
 from handrail.episode.episode import Episode
 from handrail.errors import Cancelled, ContextOverflow, PossibleOverflow, Refused
 from handrail.messages import Reply, ToolCall, arguments_of
 from handrail.models.base import Model
-from handrail.runs.events import Charged, Observed, Rewritten, Told
+from handrail.printable import listed
+from handrail.runs.events import USER_SAYS, Charged, Observed, Rewritten, Told
 from handrail.stop_reasons import StopReason
 
 _NO_ANSWER = "The user leaves it to you. Say in your summary what you chose."
@@ -41,6 +44,7 @@ class Agent:
         )
         self._rules = NestedRules(episode.site)
         self._folders_reached = set[str]()
+        self._tree = ""  # before the running action, for a listener that shows the work
         self._warned_of_budget = not self._settings.agent.warn_of_limits
         self._offer_hidden_outputs(list(self._state.history.originals))
 
@@ -100,8 +104,9 @@ class Agent:
         if news := self._news:
             self._news = ""
             self._episode.tell(news)
-        if (new := self._folders_reached - state.rules_given) and (rules := self._rules.text(new)):
-            self._episode.record(Told(text=rules, rules_of=tuple(sorted(new))))
+        new = tuple(sorted(self._folders_reached - state.rules_given))
+        if (rules := self._rules.of(new)).text:
+            self._episode.record(Told(text=rules.text, rules_of=new, rule_files=rules.files))
         self._folders_reached.clear()
         steps_left = most_steps and most_steps - state.step
         if rewrite := self._masking.before_request(history, state.prompt_tokens, steps_left):
@@ -119,7 +124,14 @@ class Agent:
         if self._settings.agent.retrieval_tokens:
             self._episode.record(retrieval.interpret(reply, state.step + 1))
         else:
-            self._episode.record(interpret(reply, state.step + 1, state.tools))
+            replied = interpret(reply, state.step + 1, state.tools)
+            if self._settings.interface.summary and not state.started.task_id:
+                replied = as_answer(replied, state, self._is_unchanged)
+            self._episode.record(replied)
+
+    def _is_unchanged(self) -> bool:
+        self._episode.checkpoint()
+        return not self._state.has_changed_files
 
     def _complete(self) -> Reply:
         """Shrinks the prompt until it fits, but only once on a guess."""
@@ -151,6 +163,8 @@ class Agent:
         if self._must_wait():  # the user spoke, or stopped the run, while they were being asked
             return
         if objection is None:
+            if episode.listener.shows_work:
+                self._tree = episode.site.checkpoint().tree
             episode.act(None, self._cancel, self._review)
             return
         declined = f"[The user declined this. {objection}".strip() + "]"
@@ -166,11 +180,32 @@ class Agent:
             return None
         return self._episode.listener.object_to(action)
 
+    def _format(self) -> list[str]:
+        """Returns what the model should know, in case its patch comes back to it."""
+        episode = self._episode
+        done = format_patch(episode.site, episode.checkpoint(), self._cancel)
+        lines = [f"Formatted {listed(paths)} with {name}." for name, paths in done.items()]
+        for line in lines:
+            episode.listener.note(line)
+        return [f"[{line}]" for line in lines]
+
+    def _show_work(self) -> None:
+        episode = self._episode
+        if episode.listener.shows_work:
+            action = self._state.pending[0]
+            tree = episode.site.checkpoint().tree
+            diff = episode.site.store.diff(self._tree, tree) if tree != self._tree else b""
+            only_reads = episode.computer.only_reads(action.name, arguments_of(action))
+            episode.listener.see_work(diff, only_reads)
+
     def _review(self, observed: Observed, seen: Observation) -> Observed:
         """Decide whether this ends the attempt, and add what the model should be told beside it."""
         agent = self._settings.agent
         state = self._state
         footer = []
+        if seen.submitted and agent.format and not state.started.task_id:
+            footer += self._format()
+        self._show_work()
         if seen.submitted:
             observed = review_submission(self._episode, observed)
         if agent.evidence and observed.ends == StopReason.SUBMITTED:
@@ -203,4 +238,4 @@ class Agent:
 
 
 def as_hint(text: str) -> str:
-    return f"The user says: {text}"
+    return USER_SAYS + text

@@ -1,12 +1,15 @@
 """Finds the actions in a reply: native tool calls, or a thought and a fenced command."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from handrail.bash.texts import BLOCK_COMMANDS, passages
-from handrail.messages import Reply, Tool, bash_call
+from handrail.messages import Reply, Tool, ToolCall, bash_call
 from handrail.models.garbled import split_calls
 from handrail.runs.events import Replied
+from handrail.runs.state import RunState
 
 _FENCE = re.compile(r"(`{3,})([\w+-]*)\s*")
 _CUT_OFF = (
@@ -14,6 +17,11 @@ _CUT_OFF = (
     "think briefly, and split a large edit into several."
 )
 _NO_CALL = "Nothing was run, since you called no tool. If the fix is complete, run `submit`."
+GO_ON = "The user has your reply. Go on with the task, or run `submit` if nothing is left."
+_QUESTION = re.compile(r"(?im)\?\s|\?$|\b(explain|change nothing|tell me)\b|^\W*(why|what|how)\b")
+_ANNOUNCEMENT = re.compile(
+    r"(?i)(:|\b(let me(?! know)|let's|I('ll| will| am going to))\b[^\n]{0,200})$"
+)
 _BAD_CALL = "Nothing was run, since the server could not read your tool call. It said: {}"
 _NO_BLOCK = (
     "Nothing was run, since your reply held no command. Give a short thought, then one command "
@@ -36,6 +44,22 @@ def interpret(reply: Reply, step: int, tools: Sequence[Tool]) -> Replied:
         complaint = _CUT_OFF if reply.cut_off else _NO_CALL if tools else _NO_BLOCK
         return Replied(step=step, reply=reply, thought=reply.text, complaint=complaint)
     return Replied(step=step, reply=reply, thought=thought, actions=actions)
+
+
+def as_answer(replied: Replied, state: RunState, is_unchanged: Callable[[], bool]) -> Replied:
+    """Take a reply of text alone as the answer to a question, where that is what it seems to be.
+
+    With no file changed, it is submitted as the summary. A model that only forgot its call says
+    what it is about to do, or was asked no question, and is reminded once.
+    """
+    text = replied.reply.text.strip()
+    if replied.complaint != _NO_CALL or not text or _ANNOUNCEMENT.search(text):
+        return replied
+    is_asked = _QUESTION.search(state.users_words or state.started.issue)
+    if (is_asked or state.bad_replies) and is_unchanged():
+        submit = ToolCall(f"text_{replied.step}", "submit", json.dumps({"summary": text}))
+        return replace(replied, actions=(submit,), complaint=None)
+    return replace(replied, complaint=GO_ON) if state.users_words else replied
 
 
 def compose(thought: str, action: str, uses_tools: bool, id: str) -> Reply:

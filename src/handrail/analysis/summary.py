@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+from handrail import printable
 from handrail.analysis.failures import Failure, categorise, steps_showing
 from handrail.analysis.operations import Operation, main_operation, operations_of, read_effects
 from handrail.analysis.transcript import Patch, Transcript, is_near, modified, read_patch
@@ -45,7 +46,7 @@ class Summary:
         self.name = name
         self.group = group
         self.task = run.task_id
-        self.title = title_of(run.issue)
+        self.title = title_of(run.issue, run.model)
         self.agent = run.agent
         self.model = run.model
         self.preset = run.preset
@@ -93,8 +94,8 @@ class Summary:
         }
 
 
-def title_of(issue: str) -> str:
-    return excerpt(issue.strip().partition("\n")[0].removeprefix("# ").strip(), 0, 160)
+def title_of(issue: str, driver: str) -> str:
+    return excerpt(printable.title_of(issue), 0, 160) or f"Work through {driver}"
 
 
 def _spending(run: Transcript) -> tuple[list[float] | None, bool]:

@@ -26,6 +26,7 @@ _MOST_OUTPUT = 8 << 20
 _NOT_FOUND = 127
 _PYTHON = (".py", ".pyi")
 _TYPESCRIPT = (".ts", ".tsx", ".mts", ".cts")
+_SETTINGS = re.compile(r"\.(toml|ini|cfg|json|ya?ml|mod)$|(^|/)(\.[^/]*|Makefile)$|\.config\.")
 _LINE = re.compile(
     r"(?m)^\s*(?:vet: )?(?P<file>[^\n:(]+\.\w+)[:(](?P<line>\d+)(?:[:,]\d+\)?)?(?::| -) "
     r"(?!note:|information:)(?:(?:error|warning):? )?(?P<message>.+)"
@@ -89,10 +90,10 @@ def tasks(changed: Sequence[str], old: Snapshot, new: Snapshot) -> list[Task]:
         uses = [s.words for s in steps if tool.name in s.words[:4] and "install" not in s.words]
         arguments = uses[0][uses[0].index(tool.name) + 1 :] if uses else []
         paths = [path for path in _checked(changed, new) if path.endswith(tool.suffixes)]
-        homes = _homes(tool, paths, old) | ({""} if uses else set())
+        homes = folders_set_up(tool.settings, paths, old) | ({""} if uses else set())
         by_folder: dict[str, list[str]] = {}
         for path in paths:
-            if around := homes.intersection(_folders_above(path)):
+            if around := homes.intersection(folders_above(path)):
                 by_folder.setdefault(max(around, key=len), []).append(path)
         found += (Task(tool, folder, own, arguments) for folder, own in by_folder.items())
     return found
@@ -108,20 +109,18 @@ def _is_test_code(path: str) -> bool:
     return is_named_as_test(path) or not re.search(r"(data|fixtures?|samples?|cases)_*/", path)
 
 
-def _folders_above(path: str) -> list[str]:
+def folders_above(path: str) -> list[str]:
     return ["/".join(folder.parts) for folder in PurePosixPath(path).parents]
 
 
-def _homes(tool: Tool, paths: list[str], files: Snapshot) -> set[str]:
-    folders = {folder for path in paths for folder in _folders_above(path)}
+def folders_set_up(pattern: str, paths: list[str], files: Snapshot) -> set[str]:
+    """The folders above these paths in which a file's name, a colon and its text match."""
+    folders = {folder for path in paths for folder in folders_above(path)}
     near = (path for path in files.paths if posixpath.dirname(path) in folders) if paths else ()
-    settings = [
-        path for path in near if re.search(r"\.(toml|ini|cfg|json|ya?ml|mod)$|eslint", path)
-    ]
     return {
         posixpath.dirname(path)
-        for path, text in files.texts(settings).items()
-        if re.match(tool.settings, f"{posixpath.basename(path)}:{text}", re.DOTALL)
+        for path, text in files.texts(filter(_SETTINGS.search, near)).items()
+        if re.match(pattern, f"{posixpath.basename(path)}:{text}", re.DOTALL)
     }
 
 
@@ -171,7 +170,7 @@ def _run(
         scope=shlex.join(_scope(task, files)),
     )
     folder = posixpath.join(site.root, task.folder)
-    bins = (f"{site.root}/{each}/node_modules/.bin" for each in _folders_above(task.paths[0]))
+    bins = (f"{site.root}/{each}/node_modules/.bin" for each in folders_above(task.paths[0]))
     script = f"(cd {shlex.quote(folder)} && PATH={shlex.quote(':'.join(bins))}:$PATH {command})"
     done = site.run(script, max(0.1, deadline - time.monotonic()), _MOST_OUTPUT, cancel=cancel)
     if site.is_closing:

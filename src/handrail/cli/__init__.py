@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -93,6 +94,8 @@ def _recover() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     # Garbage collection would take a tenth of the time that the SDKs need to load.
     gc.set_threshold(10_000)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")
     if os.environ.get("GITHUB_ACTIONS") == "true":
         from handrail.cli.workflow_commands import guard_output
 

@@ -1,5 +1,7 @@
 """handrail apply"""
 
+import subprocess
+import tempfile
 import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -21,17 +23,21 @@ def configure(parser: ArgumentParser) -> None:
         help="only commit it on a new branch; your files stay as they are",
     )
     add("--undo", action="store_true", help="take back Handrail's last write to your folder")
+    parser.add_argument("-m", "--message", metavar="TEXT", help="the commit's message")
+    parser.add_argument("--edit", action="store_true", help="edit the commit's message first")
     parser.add_argument(
         "--force", action="store_true", help="even if it takes back your uncommitted work"
     )
     parser.epilog = (
         "The patch is merged with your changes since the run: all of it, or none. A commit has the "
-        "model's summary as its message, and runs no hook. --undo keeps your later edits, and "
+        "model's message, and runs no hook. --undo keeps your later edits, and "
         "goes one write further back each time."
     )
 
 
 def run(options: Namespace) -> int:
+    if (options.message is not None or options.edit) and not (options.commit or options.branch):
+        raise InputError("-m and --edit go with --commit or --branch")
     return _undo(options) if options.undo else _apply(options)
 
 
@@ -60,8 +66,6 @@ def _undo(options: Namespace) -> int:
 
 
 def _apply(options: Namespace) -> int:
-    from handrail.repository.locating import existing_folder
-    from handrail.runs.commits import commit_run
     from handrail.runs.folder import RunFolder
     from handrail.runs.log import is_being_written
 
@@ -75,11 +79,8 @@ def _apply(options: Namespace) -> int:
     if not options.commit and branch is None:
         has_changed = run.apply(run.saved_patch(), repo, options.force)
         message = applied_message(has_changed, repo)
-    elif not (commit := commit_run(run, existing_folder(repo), options.force, branch)):
-        message = f"The patch is already committed in {repo}, so nothing was changed."
     else:
-        where = f"the new branch {branch}, from {commit.base}" if branch else commit.base
-        message = f"The patch is committed as {commit.id[:7]} on {where}: {commit.subject}"
+        message = commit(folder, repo, options.force, branch, options.message, options.edit)
     print(visible(message))
     ending = state.stopped.reason if state.stopped else "it never stopped"
     if ending not in (StopReason.SUBMITTED, StopReason.CLOSED):
@@ -87,6 +88,46 @@ def _apply(options: Namespace) -> int:
     if state.verifications and not state.verifications[-1].passed:
         print("The run's last check failed.")
     return 0
+
+
+def commit(
+    run: Path,
+    repo: str,
+    force: bool = False,
+    branch: str | None = None,
+    message: str | None = None,
+    edit: bool = False,
+) -> str:
+    """Commit a run's patch. Returns what to tell the user."""
+    from handrail.repository.locating import existing_folder
+    from handrail.runs.commits import commit_run
+    from handrail.runs.folder import RunFolder
+
+    folder = existing_folder(repo)
+
+    def reword(written: str) -> str:
+        text = written if message is None else message
+        text = _edited(text, folder) if edit else text
+        if not text.strip():
+            raise InputError("nothing was changed, since the commit's message is empty")
+        return f"{text.strip()}\n"
+
+    if not (made := commit_run(RunFolder(run), folder, force, branch, reword)):
+        return f"The patch is already committed in {repo}, so nothing was changed."
+    where = f"the new branch {branch}, from {made.base}" if branch else made.base
+    return f"The patch is committed as {made.id[:7]} on {where}: {made.subject}"
+
+
+def _edited(message: str, folder: Path) -> str:
+    """In the editor that git would start."""
+    asked = subprocess.run(["git", "var", "GIT_EDITOR"], cwd=folder, capture_output=True, text=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "COMMIT_EDITMSG")
+        file.write_text(message, "utf-8")
+        command = ["sh", "-c", f'{asked.stdout.strip() or "vi"} "$@"', "sh", str(file)]
+        if subprocess.run(command).returncode:
+            raise InputError("nothing was changed, since the editor failed")
+        return file.read_text("utf-8-sig", "replace")
 
 
 def applied_message(changed_files: bool, repo: str) -> str:

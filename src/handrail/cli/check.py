@@ -62,7 +62,7 @@ def run(options: Namespace) -> int:
         patch = read_patch_stream(sys.stdin.buffer, "standard input")
     elif patch:
         patch = catalogue.find(patch)
-    with _shown_progress() as progress:
+    with shown_progress() as progress:
         evidence = check_with(patch, options.repo, options.base, overrides, progress, issue=issue)
     if options.json:
         print(json.dumps(evidence.to_json(), indent=2))
@@ -75,7 +75,7 @@ def run(options: Namespace) -> int:
 
 
 @contextlib.contextmanager
-def _shown_progress() -> Iterator[Progress]:
+def shown_progress(counts_tests: bool = True) -> Iterator[Progress]:
     """A terminal also gets a clock and a count. Ctrl-C ends the check with what it has."""
     began = time.monotonic()
     has_ended = threading.Event()
@@ -84,7 +84,8 @@ def _shown_progress() -> Iterator[Progress]:
 
     def show_clock() -> None:
         while not has_ended.wait(0.25):
-            line = f"{time.monotonic() - began:.0f} s, {progress.tests:,} tests run"
+            count = f", {progress.tests:,} tests run" if counts_tests else ""
+            line = f"{time.monotonic() - began:.0f} s{count}"
             print(erase + line, end="", file=sys.stderr, flush=True)
         print(erase, end="", file=sys.stderr, flush=True)
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from handrail.checks.checker import Checker
+from handrail.cli.check import shown_progress
 from handrail.cli.terminal import confirm_sandbox
 from handrail.config.settings import Settings
 from handrail.errors import InputError, ServiceFailed, SetupFailed
@@ -26,7 +27,9 @@ def try_check(repo: Path, settings: Settings, hint: str | None) -> int:
         with Checker.open(repo, confirm_sandbox(settings)) as checker:
             for note in checker.site.take_notes():
                 _say(note)
-            verification = checker.verify(checker.baseline, most_output=_MOST_PRINTED)
+            with shown_progress(counts_tests=False) as progress:
+                progress.tell(f"Running {settings.agent.verify} in the sandbox")
+                verification = checker.verify(checker.baseline, most_output=_MOST_PRINTED)
     except (SetupFailed, ServiceFailed) as error:
         _say(f"The check was not run, because {error}")
         return 1

@@ -118,6 +118,7 @@ def add_run_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--apply", action="store_true", help="apply the patch if it is submitted")
     add("--json", action="store_true", help="print events and the result as JSON lines")
+    add("--verbose", action="store_true", help="at a terminal, show each command and its output")
     add("--pr", action="store_true", help="open a draft pull request with it")
     add("--base", metavar="BRANCH", help="for --pr; default: your upstream branch")
     add("--comment", action="store_true", help="keep a comment on the issue, with the outcome")
@@ -173,7 +174,7 @@ def chosen_run(options: Namespace) -> Path:
     if options.run:
         return RunFolder.open(catalogue.find(options.run)).path
     folder = catalogue.latest(repository(options))
-    title = read_start(folder).issue.partition("\n")[0][:60]
+    title = read_start(folder).title[:60]
     warn(f"The latest run is {catalogue.short_name(folder)}: {title}")
     return folder
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 _HEAD = "# Handrail's settings for this project. After a change, run: handrail trust\n"
 _EXAMPLES = {
     "test": '["make test"]',
-    "setup": '"npm ci"  # runs first, with the network',
+    "setup": "{}  # runs first, with the network",
     "services": '["redis-server"]  # kept running in the sandbox',
     "allow_ports": "[5432]  # of this machine",
 }
@@ -26,6 +27,18 @@ _INSTALLERS = (
     ("pnpm-lock.yaml", "node_modules", "pnpm install --frozen-lockfile"),
     ("package-lock.json", "node_modules", "npm ci"),
 )
+# For a project whose packages are installed, or that has no lock file of those.
+_OTHER_INSTALLERS = {
+    "yarn.lock": "yarn install --frozen-lockfile",
+    "poetry.lock": "poetry install",
+    "pyproject.toml": "python3 -m venv .venv && .venv/bin/pip install -e .",
+    "setup.py": "python3 -m venv .venv && .venv/bin/pip install -e .",
+    "requirements.txt": "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt",
+    "go.mod": "go mod download",
+    "Cargo.toml": "cargo fetch",
+    "Gemfile": "bundle install",
+    "package.json": "npm install",
+}
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -63,7 +76,7 @@ def run(options: Namespace) -> int:
         if value:
             text += f"{key} = {_as_toml(value)}\n"
         else:
-            text += f"# {key} = {_EXAMPLES[key]}\n"
+            text += f"# {key} = {_EXAMPLES[key].format(_as_toml(_example_setup(folder)))}\n"
     content = text.encode("utf-8", "replace")
     settings = settings.override(project.parse(file, content))
     with file.open("xb") as stream:
@@ -87,7 +100,16 @@ def _test_commands(folder: Path, settings: "Settings") -> list[str]:
 
     bare = settings.override({"sandbox.setup": None, "sandbox.services": []})
     with Checker.open(folder, bare) as checker:
-        return checker.test_commands()
+        commands = checker.test_commands()
+        for manager, lock in (("pnpm", "pnpm-lock.yaml"), ("yarn", "yarn.lock")):
+            if (folder / lock).is_file() and checker.probe(f"{manager} --version"):
+                return [re.sub(r"\bnpm (?!test --prefix)", f"{manager} ", c) for c in commands]
+        return commands
+
+
+def _example_setup(folder: Path) -> str:
+    known = {lock: command for lock, _, command in _INSTALLERS} | _OTHER_INSTALLERS
+    return next((known[name] for name in known if (folder / name).is_file()), "make setup")
 
 
 def _suggested_setup(folder: Path) -> str:

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import re
 import shlex
+import shutil
 import signal
 import sys
 import threading
@@ -14,13 +16,14 @@ from typing import TextIO
 
 from handrail.checks.report import as_text, headline
 from handrail.cli import flags
-from handrail.cli.apply import applied_message
+from handrail.cli.apply import applied_message, commit
 from handrail.cli.terminal import Terminal, ask, handling_signals, has_terminal
 from handrail.errors import HandrailError, InputError, ProviderError, SandboxError
 from handrail.forge import description, workflow
 from handrail.forge.address import Publication
 from handrail.forge.description import as_block, within_limit
 from handrail.messages import Delta
+from handrail.printable import listed
 from handrail.runs.catalogue import short_name
 from handrail.runs.events import Event
 from handrail.runs.result import Result, as_json, ending
@@ -104,13 +107,19 @@ def _offer(result: Result, terminal: Terminal) -> Result | None:
             extra = {"p": "have a model [p]robe it, "}
     choices = "Ask for [m]ore,"
     if result.patch:
-        choices = f"[a]pply, show the [d]iff, {''.join(extra.values())}ask for [m]ore,"
+        choices = f"[a]pply, [c]ommit, show the [d]iff, {''.join(extra.values())}ask for [m]ore,"
+    has_conflict = False
     while True:
         answer = (_ask(f"\n{choices} or [l]eave it? ") or "l").lower()
         try:
             if answer in ("a", "apply") and result.patch:
                 terminal.say(applied_message(result.apply(), result.repo), "bold")
                 return None
+            if answer in ("c", "commit") and result.patch:
+                terminal.say(commit(result.run, result.repo), "bold")
+                return None
+            if answer in ("r", "redo") and has_conflict:
+                return api.resume(result.run, _terminal=terminal)
             if answer in ("d", "diff") and result.patch:
                 terminal.show_diff(result.patch, whole=True)
             elif answer in ("m", "more") and (hint := _ask("What else should it do? ")):
@@ -126,6 +135,9 @@ def _offer(result: Result, terminal: Terminal) -> Result | None:
                 terminal.note("Answer with one of the letters in brackets. Up recalls your text.")
         except InputError as error:  # a conflict or a limit, which leaves the other choices open
             terminal.note(f"{str(error)[0].upper()}{str(error)[1:]}.")
+            if not has_conflict and "handrail resume" in str(error):
+                has_conflict = True
+                choices = f"[r]edo it on your version, {choices}"
 
 
 def _probe(result: Result, terminal: Terminal) -> Result:
@@ -168,7 +180,10 @@ def report(result: Result, terminal: Terminal, apply: bool = False) -> Result:
 def _describe(result: Result, terminal: Terminal) -> None:
     """The patch, how the run ended, the model's account, and the evidence."""
     say = terminal.say
-    if result.patch:
+    # The work has been shown as it was done, and the patch is a command or a key away.
+    if result.patch and terminal.shows_work and not result.best_of:
+        say(f"\nChanged: {listed(result.files, 10)}", "bold")
+    elif result.patch:
         say("")
         terminal.show_diff(result.patch)
     if not result.steps and result.stop_reason in _ERRORS:
@@ -177,9 +192,10 @@ def _describe(result: Result, terminal: Terminal) -> None:
     _show_choice(result, terminal)
     if result.stop_reason == StopReason.NEEDS_INPUT:
         say(result.detail, "bold", indent="  | ")
-    elif result.summary:  # marked off, so that no line of it can pass for the evidence
+    elif result.summary and not (terminal.shows_work and result.summary == terminal.last_words):
         say("The model says:", "bold")
-        say(result.summary, indent="  | ")
+        # It is marked off, so that no line of it can pass for the evidence.
+        terminal.say_prose(re.sub(r"(?m)^---\s*$", "", result.summary).strip(), indent="  | ")
     _show_evidence(result, terminal)
     if result.verified_after is False and result.stop_reason != StopReason.VERIFY_FAILED:
         terminal.note("The check fails with this patch.")
@@ -204,6 +220,8 @@ def _name_next_commands(result: Result, terminal: Terminal, is_applied: bool = F
     if result.takes_back and not is_applied:
         say(f"To apply the patch all the same: handrail apply --force {run}", "bold")
     elif result.patch and not is_applied:
+        if terminal.shows_work:
+            say(f"To read the whole patch: handrail diff {run}")
         what = "the patch" if result.stop_reason == StopReason.SUBMITTED else "the unfinished patch"
         say(f"To apply {what}: handrail apply {run}", "bold")
 
@@ -228,14 +246,14 @@ def _show_choice(result: Result, terminal: Terminal) -> None:
 def _show_evidence(result: Result, terminal: Terminal) -> None:
     if evidence := result.evidence:
         style = "bold green" if evidence.verdict == "fixes" else "bold yellow"
-        terminal.say(f"Evidence: {headline(evidence)}", style)
-        for line in as_text(evidence):
-            terminal.say(line)
+        terminal.say_prose(f"Evidence: {headline(evidence)}", style)
+        for line in as_text(evidence, shutil.get_terminal_size((101, 24)).columns - 1):
+            terminal.say_prose(line)
 
 
 class _JsonTerminal(Terminal):
     def __init__(self, output: TextIO) -> None:
-        super().__init__()
+        super().__init__(verbose=True)
         self._output = output
         self._lock = threading.Lock()
         self._feed = Feed(lambda event: self.write(asdict(event)))
@@ -256,6 +274,7 @@ class _JsonTerminal(Terminal):
         self._feed.see(event, state)
 
     def see_attempt(self, number: int, event: Event, state: RunState) -> None:
+        super().see_attempt(number, event, state)
         self._feed.see_attempt(number, event, state)
 
     def stream(self, delta: Delta) -> None:
@@ -271,7 +290,7 @@ class _JsonTerminal(Terminal):
 def reporting(options: Namespace) -> Iterator[Terminal]:
     """Under --json, prose goes to standard error, and the last line is the result or an error."""
     if not options.json:
-        yield Terminal()
+        yield Terminal(options.verbose)
         return
     terminal = _JsonTerminal(sys.stdout)
     error = None

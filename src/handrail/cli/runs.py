@@ -71,7 +71,7 @@ def _show(runs: list["Overview"], with_repo: bool) -> None:
             each.patch,
             "-" if each.cost is None else money(each.cost),
             _size(each.size),
-            (f"{each.repo.name}: " if with_repo else "") + each.issue.partition("\n")[0][:40],
+            (f"{each.repo.name}: " if with_repo else "") + each.title[:40],
         ]
         for each in runs
     ]

@@ -2,19 +2,26 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import sys
+import textwrap
+import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
 from handrail import diffs
+from handrail.agent.replies import GO_ON
+from handrail.cli import work
 from handrail.config.model import REPLAY
 from handrail.config.settings import Settings
 from handrail.episode.listener import Listener
 from handrail.errors import InputError
 from handrail.facts import Facts, Window
-from handrail.keyboard.typeahead import collecting
+from handrail.keyboard.typeahead import Keyboard, collecting, own_keyboard
 from handrail.keyboard.typeahead import has_terminal as has_terminal
 from handrail.messages import Delta, ToolCall, describe
 from handrail.models.estimates import ESTIMATE_NOTE, UNPRICED_NOTE
@@ -59,8 +66,18 @@ def confirm_sandbox(settings: Settings) -> Settings:
 class Terminal(Listener):
     """Shows a run to the person who started it, and takes their keys and answers."""
 
-    def __init__(self) -> None:
+    def __init__(self, verbose: bool = False) -> None:
+        """A pipe gets the full view, as does a terminal with `verbose`."""
         super().__init__()
+        self.shows_work = sys.stdout.isatty() and not verbose
+        self._keys: Keyboard | None = None  # while the footer is shown
+        self._activity = ""
+        self._action = ""  # the title of the one that is running
+        self._work = (b"", False)  # its diff, and whether it only reads
+        self._has_attempts = False
+        self._has_escaped = False
+        self._unheard: list[str] = []  # typed at the footer, and not yet told to the model
+        self.last_words = ""  # the model's, as they were shown
         self._person_drives = False
         self._waiting_for_person = False
         self._trusting = False
@@ -72,37 +89,54 @@ class Terminal(Listener):
         self._told_of_price = False
         self._state = RunState()
         self._streaming: Delta | None = None  # the last piece shown of the reply being written
-        self._held = ""  # white space, shown only if more text follows it
-        self._is_mid_line = False
+        self._held = ""  # the line of it that is not yet whole
 
     def say(self, text: str, style: str = "", indent: str = "") -> None:
-        self._end_line()
-        _write("\n".join(indent + line if line else "" for line in text.split("\n")) + "\n", style)
+        with self._keys.above_footer() if self._keys else contextlib.nullcontext():
+            lines = (indent + line if line else "" for line in text.split("\n"))
+            _write("\n".join(lines) + "\n", style)
+
+    def say_prose(self, text: str, style: str = "", indent: str = "") -> None:
+        """A terminal would break its lines in the middle of a word."""
+        if sys.stdout.isatty():
+            text = "\n".join(_wrapped(text, len(indent)))
+        self.say(text, style, indent)
 
     def stream(self, delta: Delta) -> None:
         """A pipe or a file gets each reply once it is whole, with its cost."""
         if not sys.stdout.isatty():
             return
-        text = self._held + delta.text
         if not self._streaming or self._streaming.is_reasoning != delta.is_reasoning:
-            if not (text := delta.text.lstrip()):
+            if not delta.text.strip():
                 return
-            self._end_line()
-        if not self._streaming:
+            self._begin_part(delta)
+            delta = replace(delta, text=delta.text.lstrip())
+        text = self._held + delta.text
+        words = text.rstrip()
+        *whole, last = _wrapped(words)
+        self._held = last + text[len(words) :]
+        self._activity = f"{'Thinking' if delta.is_reasoning else 'Writing'}: {last[-40:]}"
+        if whole:
+            self._say_streamed("\n".join(whole))
+
+    def _begin_part(self, delta: Delta) -> None:
+        """The reasoning of a reply, or its text."""
+        is_first = not self._streaming
+        self._end_reply()
+        if self.shows_work and not delta.is_reasoning:
+            self.say("")
+        elif is_first and not self.shows_work:
             spent = self._state.charged
             so_far = f" ({money(spent.cost, spent.estimated)} so far)" if spent.cost else ""
             self.say(f"\nStep {self._state.step + 1}{so_far}", "bold")
-        shown = text.rstrip()
         self._streaming = delta
-        self._held = text[len(shown) :]
-        if shown:
-            self._is_mid_line = True
-            _write(shown, "dim italic" if delta.is_reasoning else "")
 
-    def _end_line(self) -> None:
-        if self._is_mid_line:
-            self._is_mid_line = False
-            _write("\n")
+    def _say_streamed(self, text: str) -> None:
+        assert self._streaming
+        if not self._streaming.is_reasoning:
+            self.say(text)
+        elif not self.shows_work:
+            self.say(text, "dim italic")
 
     def show_diff(self, patch: bytes, whole: bool = False) -> None:
         """Unless `whole` is set, what is too long to read is summarised."""
@@ -110,13 +144,20 @@ class Terminal(Listener):
             self.say(text, style)
 
     def note(self, line: str) -> None:
-        self.say(line, "yellow")
+        self.say_prose(line, "yellow")
 
     def status(self, line: str) -> None:
-        self.say(line, "dim")
+        self._activity = line
+        if not (self._keys and self.shows_work) or self._has_attempts:
+            self.say(line, "dim")
 
     def see(self, event: events.Event, state: RunState) -> None:
         self._state = state
+        self._note_hints(event)
+        if isinstance(event, events.Prepared | events.Told) and event.rule_files:
+            self.say_prose(
+                f"The model was given the rules in {', '.join(event.rule_files)}.", "dim"
+            )
         match event:
             case events.Started() | events.Resumed():
                 settings = state.settings
@@ -126,9 +167,12 @@ class Terminal(Listener):
                     raise InputError("--confirm needs a terminal to ask at")
                 self.is_interactive |= bool(settings["agent"].get("interactive"))
                 self._person_drives = settings["model"]["name"] == "human"
+                self.shows_work &= not self._person_drives
+                self._has_attempts = state.best_of > 1
+                self._activity = "Starting"
                 name = settings["model"]["name"]
                 who = f"Replay of {os.path.basename(name)}" if name.startswith(REPLAY) else name
-                self.say(
+                self.say_prose(
                     f"{who}, preset {settings['preset']}, "
                     f"sandbox {settings['sandbox']['kind']}, on {state.started.repo}",
                     "dim",
@@ -142,7 +186,12 @@ class Terminal(Listener):
             case events.Charged():
                 self._end_reply()
             case events.Acting() if not self._person_drives:
-                self.say(f"$ {describe(state.pending[0])}", "bold cyan")
+                self._action = work.title(state.pending[0], state.root)
+                self._activity = self._action
+                if not self.shows_work:
+                    self.say(f"$ {describe(state.pending[0])}", "bold cyan")
+            case events.Observed() if self.shows_work:
+                self._show_work(event)
             case events.Observed():
                 text = event.text if self._person_drives else _shorten(event.text, event.facts)
                 self.say(text, "red" if event.exit_code else "dim", indent="  ")
@@ -151,32 +200,54 @@ class Terminal(Listener):
                 self.say(f"The check {verdict} {event.when} the change.", "bold")
                 if event.when == "before" or event.passed:
                     self.say(_shorten(event.output), "dim", indent="  ")
-            case events.Told() if event.rules_of:
-                self.say(f"The model was given the rules of {', '.join(event.rules_of)}.", "dim")
             case events.Abandoned():
                 self.note(
                     f"\nAttempt {len(state.abandoned)} failed ({event.reason}). Starting anew."
                 )
+        if isinstance(event, events.Prepared | events.Observed | events.Told):
+            self._activity = "Waiting for the model"
+
+    def see_attempt(self, number: int, event: events.Event, state: RunState) -> None:
+        self._note_hints(event)
+
+    def _note_hints(self, event: events.Event) -> None:
+        if isinstance(event, events.Told) and event.text.startswith(events.USER_SAYS):
+            self._unheard = []
+
+    def see_work(self, diff: bytes, only_reads: bool) -> None:
+        self._work = (diff, only_reads)
+
+    def _show_work(self, event: events.Observed) -> None:
+        diff, only_reads = self._work
+        self._work = (b"", False)
+        width = shutil.get_terminal_size().columns - 3
+        if event.exit_code is not None:
+            self.say(f"● {_clipped(self._action, width)}", "cyan" if only_reads else "bold cyan")
+        text = diff[:_MOST_PATCH_CHARACTERS].decode("utf-8", "backslashreplace")
+        for line, style in work.outcome(event, text, only_reads):
+            self.say(_clipped(line.expandtabs(4), width), style, indent="  ")
 
     def _end_reply(self) -> None:
+        if self._streaming and self._held.strip():
+            self._say_streamed(self._held.rstrip())
         self._streaming = None
         self._held = ""
-        self._end_line()
 
     def _show_reply(self, event: events.Replied, state: RunState) -> None:
         was_shown = self._streaming is not None
         self._end_reply()
-        if not was_shown:
+        if not (was_shown or self.shows_work):
             spent = money(state.charged.cost, state.charged.estimated)
             self.say(f"\nStep {event.step} ({spent})", "bold")
         if (event.reply.cost is None or event.reply.estimated) and not self._told_of_price:
             self._told_of_price = True
             self.note(UNPRICED_NOTE if event.reply.cost is None else ESTIMATE_NOTE)
-        if event.reply.reasoning and not was_shown:
+        if event.reply.reasoning and not (was_shown or self.shows_work):
             self.say(_shorten(event.reply.reasoning.strip()), "dim italic")
-        if event.thought.strip() and not was_shown:
-            self.say(event.thought.strip())
-        if event.complaint:
+        self.last_words = event.thought.strip()
+        if self.last_words and not was_shown:
+            self.say_prose(("\n" if self.shows_work else "") + self.last_words)
+        if event.complaint and event.complaint != GO_ON:
             self.note(event.complaint.partition("\n")[0])
 
     def object_to(self, action: ToolCall) -> str | None:
@@ -202,8 +273,11 @@ class Terminal(Listener):
             self._waiting_for_person = False
 
     def pause(self) -> str:
-        if self._person_drives:
+        goes_on = self._has_escaped
+        self._has_escaped = False
+        if self._person_drives or goes_on:
             return ""
+        self._end_reply()
         answer = self._ask("\nPaused. Type a hint, Enter to go on, or q to stop: ")
         if answer.lower() in ("q", "quit", "stop"):
             raise KeyboardInterrupt
@@ -250,19 +324,66 @@ class Terminal(Listener):
             if number != signal.SIGINT or self.wants_pause.is_set() or not can_pause:
                 raise KeyboardInterrupt
             self.wants_pause.set()
-            os.write(2, b"\nPausing. Ctrl-C again stops the run.\n")
+            start = b"\r\x1b[K" if self._keys else b"\n"
+            os.write(2, start + b"Pausing. Ctrl-C again stops the run.\n")
 
-        with handling_signals(handle):
+        with handling_signals(handle, self._footer()):
             yield
+
+    @contextlib.contextmanager
+    def _footer(self) -> Iterator[None]:
+        keys = own_keyboard()
+        if not keys or os.environ.get("TERM", "dumb") == "dumb":
+            with collecting():
+                yield
+            return
+        from handrail.keyboard.footer import Footer
+
+        self._keys = keys
+        try:
+            with Footer(keys, self._status_line, self._take_text, self._escape).shown():
+                yield
+        finally:
+            self._keys = None
+            self.hints.clear()
+            self.hints_told = 0
+            self._has_escaped = False
+            self.wants_pause.clear()
+            keys.keep("".join(f"{text}\n" for text in self._unheard).encode(errors="replace"))
+            self._unheard = []
+
+    def _status_line(self) -> str:
+        state = self._state
+        minutes, seconds = divmod(int(time.time() - (state.clock_start or time.time())), 60)
+        parts = [f"Step {state.step + (not state.pending)}", f"{minutes}:{seconds:02}"]
+        if state.charged.cost:
+            parts.append(money(state.charged.cost))
+        return " · ".join([*parts, self._activity])
+
+    def _take_text(self, text: str) -> None:
+        self._unheard.append(text)
+        self.hints.append(text)
+        self.say("")
+        self.say_prose("\n".join(first_rows(text.split("\n"), 6))[:2000], "bold", indent="> ")
+
+    def _escape(self) -> None:
+        """A stopped command tells the model something, but a stopped reply does not."""
+        if self._has_attempts:
+            self.note("Esc cannot interrupt several attempts. Ctrl-C stops them.")
+        elif not self.wants_pause.is_set():
+            self._has_escaped = self._state.acting or bool(self._unheard)
+            self.wants_pause.set()
 
 
 @contextlib.contextmanager
-def handling_signals(handle: Callable[[int, object], None]) -> Iterator[None]:
-    """Calls `handle` on SIGINT, SIGTERM and SIGHUP, and keeps what is typed from the shell."""
+def handling_signals(
+    handle: Callable[[int, object], None], reading: AbstractContextManager[None] | None = None
+) -> Iterator[None]:
+    """Calls `handle` on SIGINT, SIGTERM and SIGHUP. What is typed is kept from the shell."""
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
         numbers.append(signal.SIGHUP)
-    with collecting():
+    with reading or collecting():
         earlier = {number: signal.signal(number, handle) for number in numbers}
         try:
             yield
@@ -282,6 +403,16 @@ def _write(text: str, style: str = "") -> None:
         get_console().print(Text(text, style), soft_wrap=True, end="")
     else:
         print(text, end="", flush=True)
+
+
+def _wrapped(text: str, margin: int = 0) -> list[str]:
+    width = max(20, shutil.get_terminal_size().columns - margin - 1)
+    wrap = textwrap.TextWrapper(width, break_on_hyphens=False, break_long_words=False).wrap
+    return [part for line in text.split("\n") for part in wrap(line) or [""]]
+
+
+def _clipped(line: str, width: int) -> str:
+    return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
 def _shorten(text: str, facts: Facts | None = None) -> str:

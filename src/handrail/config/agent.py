@@ -100,6 +100,8 @@ class AgentSettings(Section):
     """Let the model ask you, and end by offering what to do next."""
     house_rules: bool = False
     """Give the model the project's AGENTS.md files."""
+    format: bool = False
+    """Run the project's formatter on the patch's own lines at `submit`, except in `eval`."""
     instructions: str = ""
     """Your own rules for the model, as text."""
     retrieval_tokens: PositiveInt | None = None

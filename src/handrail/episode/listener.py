@@ -97,6 +97,7 @@ class Listener:
         self.hints: list[str] = []  # any thread may add one, for the model's next request
         self.hints_told = 0
         self.vets_actions = False  # whether `refuse` asks anyone
+        self.shows_work = False  # whether `see_work` is called
         self.credentials = NO_CREDENTIALS
         self.forge_token = ""  # once the run has connected to a forge to write to it
 
@@ -110,6 +111,9 @@ class Listener:
 
     def see_attempt(self, number: int, event: Event, state: RunState) -> None:
         """The same, for one of several attempts that run side by side."""
+
+    def see_work(self, diff: bytes, only_reads: bool) -> None:
+        """Called with what an action changed, however it did so, before the action is observed."""
 
     def stream(self, delta: Delta) -> None:
         """Called with each piece of a reply as it is written, if the server streams.

@@ -24,6 +24,10 @@ _LONGEST_PASTE_SECONDS = 10
 _POLL_SECONDS = 0.05
 _KEY_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|O.)")
 _END_BRACKETED_PASTE = b"\x1b[?2004l"
+_MARK_PASTES = "\x1b[?2004h"
+_PASTE_BEGINS = b"\x1b[200~"
+_PASTE_ENDS = b"\x1b[201~"
+_ERASE_LINE = "\r\x1b[K"
 _FLAGS = 3  # the places of the local flags and the control characters in a terminal's attributes
 _CHARACTERS = 6
 
@@ -47,6 +51,8 @@ class Keyboard:
         self._input = os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK)
         self._typed = bytearray()
         self._last_typed = 0.0
+        self._draft = (0, "")  # how many bytes had been typed, and what they came to
+        self._footer = ""
         self._usual_mode = termios.tcgetattr(self.descriptor)
         atexit.register(self.show_unsent)
         if threading.current_thread() is threading.main_thread():
@@ -72,7 +78,7 @@ class Keyboard:
             return False
 
     @contextlib.contextmanager
-    def unbuffered(self) -> Iterator[None]:
+    def unbuffered(self, echoes: bool = True) -> Iterator[None]:
         """A terminal otherwise holds back half a line, cuts a long one, and drops all at Ctrl-C."""
         before = None
         with contextlib.suppress(termios.error):
@@ -80,6 +86,8 @@ class Keyboard:
             if self._is_ours() and mode[_FLAGS] & termios.ICANON:
                 before = termios.tcgetattr(self.descriptor)
                 mode[_FLAGS] = mode[_FLAGS] & ~termios.ICANON | termios.NOFLSH
+                if not echoes:
+                    mode[_FLAGS] &= ~termios.ECHO
                 mode[_CHARACTERS][termios.VMIN] = 1
                 mode[_CHARACTERS][termios.VTIME] = 0
                 termios.tcsetattr(self.descriptor, termios.TCSANOW, mode)
@@ -121,15 +129,65 @@ class Keyboard:
         self._typed += data
         self._last_typed = time.monotonic()
 
+    def _has_paused_at(self, *endings: bytes) -> bool:
+        """Whether the last key is one of these, and is no part of a paste or of a longer key."""
+        while self._read(0):
+            pass
+        is_in_paste = self._typed.count(_PASTE_BEGINS) > self._typed.count(_PASTE_ENDS)
+        is_quiet = time.monotonic() > self._last_typed + PASTE_GAP_SECONDS
+        return is_quiet and not is_in_paste and self._typed.endswith(endings)
+
+    def take_escape(self) -> bool:
+        if is_pressed := self._has_paused_at(b"\x1b"):
+            self._typed.pop()
+            self._draft = (-1, "")
+        return is_pressed
+
+    def take_entered(self) -> str:
+        """What has been typed, once Enter has ended it."""
+        if not self._has_paused_at(b"\r", b"\n"):
+            return ""
+        if text := self.draft().strip():
+            self.history.append(text)
+        self._clear()
+        return text
+
+    def draft(self) -> str:
+        if self._draft[0] != len(self._typed):
+            self._draft = (len(self._typed), _as_edited(self._typed.decode(errors="replace")))
+        return self._draft[1]
+
+    def _clear(self) -> None:
+        self._typed.clear()
+        self._draft = (0, "")
+
+    def show_footer(self, line: str) -> None:
+        """Draw it in place of the last one. While there is one, the terminal marks pastes."""
+        if line != self._footer and self._is_ours():
+            self._footer = line
+            self.write(
+                _ERASE_LINE + (_MARK_PASTES + line if line else _END_BRACKETED_PASTE.decode())
+            )
+
+    @contextlib.contextmanager
+    def above_footer(self) -> Iterator[None]:
+        """For writing whole lines. The footer is drawn again at its next turn."""
+        with self.lock:
+            if self._footer:
+                self._footer = " "  # unlike any line, and still to be ended
+                self.write(_ERASE_LINE)
+            yield
+
     def show_unsent(self) -> None:
         """Empty the terminal's input, and tell the user what was in it."""
         deadline = time.monotonic() + _LONGEST_PASTE_SECONDS
         with self.lock, self.unbuffered():
+            self.show_footer("")
             while time.monotonic() < deadline:
                 if not self._read(max(0, self._last_typed + PASTE_GAP_SECONDS - time.monotonic())):
                     break
-            text = _as_edited(self._typed.decode(errors="replace"))
-            self._typed.clear()
+            text = self.draft().strip()
+            self._clear()
         if text:
             self.history.append(text)
             lines = "".join(f"  {line}\n" for line in visible(text).split("\n"))
@@ -143,11 +201,15 @@ class Keyboard:
 def _as_edited(typed: str) -> str:
     kept: list[str] = []
     for character in _KEY_SEQUENCE.sub("", typed).replace("\r\n", "\n").replace("\r", "\n"):
-        if character not in "\b\x7f":
+        if character == "\x15":  # Ctrl-U
+            kept.clear()
+        elif character == "\x17":  # Ctrl-W
+            kept = list(re.sub(r"\S* *\Z", "", "".join(kept), count=1))
+        elif character in "\b\x7f":
+            del kept[-1:]
+        elif character != "\x1b":
             kept.append(character)
-        elif kept and kept[-1] != "\n":
-            kept.pop()
-    return "".join(kept).strip()
+    return "".join(kept).lstrip()
 
 
 @functools.cache
@@ -159,10 +221,12 @@ def keyboard() -> Keyboard | None:
         return None
 
 
+def own_keyboard() -> Keyboard | None:
+    """A pager at the end of a pipe reads the same terminal, and has the keys until we ask."""
+    return keyboard() if has_terminal() and sys.stdout.isatty() else None
+
+
 def collecting() -> contextlib.AbstractContextManager[None]:
-    """For the time that a model works."""
-    keys = keyboard() if has_terminal() else None
-    # A pager at the end of a pipe reads the same terminal, so the keys are its own until we ask.
-    if keys and sys.stdout.isatty():
-        return keys.collecting()
-    return contextlib.nullcontext()
+    """For a time in which nothing takes the user's text."""
+    keys = own_keyboard()
+    return keys.collecting() if keys else contextlib.nullcontext()

@@ -1,6 +1,8 @@
 """The base of the three protocols, which turns a conversation into a request."""
 
+import base64
 import hashlib
+import io
 import json
 import re
 from abc import ABC, abstractmethod
@@ -41,9 +43,11 @@ _OPTIONAL_FEATURES = {
     "streaming": r"\bstream(ing)?\b|WithResponseStream",
     "thinking summaries": r"thinking\.\w|(adaptive|support) thinking|thinking\W.*not (supp|permit)",
     "reasoning summaries": r"reasoning.summar|\breasoning\b.*not supported|parameter: 'reasoning",
+    "oversized images": r"image.*(dimension|pixels)|(dimension|pixels).*image",
     "images": r"image|multi-?modal",
     "built-in tools": r"(apply_patch|text_editor_\d+).*not (support|match)|support.*text_editor_",
 }
+_MOST_PIXELS = 8000  # on a side, for Claude
 _LOOK_BACK = 20  # blocks that Anthropic searches for a cache entry, before a breakpoint
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -188,6 +192,9 @@ class Wire(ABC):
         if message.images and "images" in self.refused:
             text += "\n\n(Images were attached, but this model cannot be shown them.)"
             message = replace(message, images=())
+        if "oversized images" in self.refused and not all(map(_is_usual_size, message.images)):
+            text += "\n\n(An image that is too large for this model is left out.)"
+            message = replace(message, images=tuple(filter(_is_usual_size, message.images)))
         if not text.strip():
             text = "" if message.calls else BLANK
         message = replace(message, text=text, cache_mark=index in self._marks)
@@ -256,6 +263,13 @@ def count(usage: Any, *path: str) -> int:
 
 def _last_turn(messages: Sequence[Message], start: int) -> int | None:
     return next((i for i in range(start, -1, -1) if messages[i].role == "assistant"), None)
+
+
+def _is_usual_size(image: Image) -> bool:
+    import imagesize  # type: ignore[import-untyped]
+
+    sides: tuple[int, int] = imagesize.get(io.BytesIO(base64.b64decode(image.base64)))
+    return max(sides) <= _MOST_PIXELS
 
 
 def _blocks(message: Message) -> int:

@@ -90,7 +90,7 @@ class Overview:
         is_whole = run.read_up_to_damage()
         state = run.state
         self.repo = Path(state.started.repo)
-        self.issue = state.started.issue
+        self.title = state.started.title
         self.size = _size(folder)
         self.patch = _patch_status(run) if is_whole else "not applied"
         self.verdict = state.evidence.verdict if state.evidence else None

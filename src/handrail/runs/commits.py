@@ -1,14 +1,15 @@
 """Commits a run's patch, and takes back the last write to a user's folder with its commit."""
 
+import re
 import tempfile
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from handrail.errors import InputError, SandboxError
-from handrail.printable import visible
+from handrail.printable import title_of, visible
 from handrail.repository import transaction
 from handrail.repository.committing import Committer
 from handrail.repository.folder import Folder
@@ -23,6 +24,7 @@ from handrail.runs.state import Round
 
 _MOST_SUBJECT_CHARACTERS = 72
 _WIDTH = 72
+_QUESTION = re.compile(r"(?m)(^|(?<=\.) )[A-Z][^.?\n]*\?$")
 
 
 class Commit(NamedTuple):
@@ -32,7 +34,11 @@ class Commit(NamedTuple):
 
 
 def commit_run(
-    run: RunFolder, folder: Path, force: bool, branch: str | None = None
+    run: RunFolder,
+    folder: Path,
+    force: bool,
+    branch: str | None = None,
+    reword: Callable[[str], str] = lambda message: message,
 ) -> Commit | None:
     """None if HEAD has the patch already. With no `branch`, the checkout gets the patch too."""
     transaction.recover([folder])
@@ -47,7 +53,7 @@ def commit_run(
         committer.add(updates, may_filter=not state.rounds and _is_untouched(folder, updates))
         if not committer.has_changes:
             return None
-        message = _message([*summaries, state.account_of_changes], state.started.issue)
+        message = reword(_message([*summaries, state.account_of_changes], state.started.issue))
         commit = Commit(committer.write(message), message.partition("\n")[0], committer.branch)
         if ref:
             committer.create(ref, commit.id)
@@ -110,10 +116,23 @@ def _is_uncommitted(committer: Committer, earlier: Round, updates: Mapping[str, 
     return bool(updates) and not any(change.path in updates for change in changes)
 
 
+def _for_whole_patch(summaries: list[str]) -> str:
+    """What the latest summary has before its `---`. The rest of it speaks to the user.
+
+    After a follow-up, a summary with no such line is only a reply, and the earlier ones may no
+    longer be true.
+    """
+    if not summaries:
+        return ""
+    message, *reply = re.split(r"(?m)^---\s*$", summaries[-1], maxsplit=1)
+    if not reply and len(summaries) > 1:
+        return ""
+    return _QUESTION.sub("", message).strip()
+
+
 def _message(summaries: list[str], issue: str) -> str:
     """A subject and a body, with nothing that a terminal would obey in `git log`."""
-    text = "\n\n".join(filter(None, summaries))
-    text = text or f"Fix: {issue.strip().splitlines()[0].lstrip('# ')}"
+    text = _for_whole_patch(list(filter(None, summaries))) or f"Fix: {title_of(issue)}"
     first, _, rest = visible(text).partition("\n")
     if len(first) > _MOST_SUBJECT_CHARACTERS:
         sentence, stop, others = first.partition(". ")

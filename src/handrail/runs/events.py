@@ -9,8 +9,10 @@ from pydantic import Field
 from handrail.checks.evidence import Evidence, Probe
 from handrail.facts import Facts
 from handrail.messages import Image, Message, Reply, Tool, ToolCall, Usage
+from handrail.printable import title_of
 
 FORMAT = 1
+USER_SAYS = "The user says: "  # begins a `Told` that holds the user's own words
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,7 @@ class Prepared(_Event):
     root: str  # where the model sees the repository
     messages: tuple[Message, ...] = ()
     tools: tuple[Tool, ...] = ()
+    rule_files: tuple[str, ...] = ()  # the house rules that the messages hold
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +128,7 @@ class Told(_Event):
     type: Literal["told"] = "told"
     text: str
     rules_of: tuple[str, ...] = ()  # the folders whose house rules these are
+    rule_files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,6 +182,10 @@ class Started(_Event):
     driver: str | None = None  # what made the calls, if not our own loop, such as "mcp"
     attempt: int | None = None  # its number, if this run is one of another's attempts
     earlier: Earlier | None = None
+
+    @property
+    def title(self) -> str:
+        return title_of(self.issue) or f"Work through {self.driver or 'Handrail'}"
 
 
 @dataclass(frozen=True, kw_only=True)

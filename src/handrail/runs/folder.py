@@ -6,6 +6,7 @@ import json
 import os
 import re
 import secrets
+import shlex
 import shutil
 import time
 from collections.abc import Iterator, Mapping
@@ -313,11 +314,12 @@ class RunFolder:
                 "--force"
             ) from None
         except transaction.Conflicts as conflicts:
+            name = self.path.name if self.path.parent == runs_folder() else str(self.path)
             raise InputError(
                 f"nothing was changed, since the patch conflicts with {folder}: {conflicts}. If "
-                "you applied it before those changes, there is nothing to do. If not, undo or "
-                f"stash them and apply again, or remove those files from {self.patch_file} and "
-                "make their changes by hand"
+                "you applied it before those changes, there is nothing to do. If not, have the "
+                "model make its change again on your version: "
+                f"handrail resume {shlex.quote(name)}"
             ) from None
 
     def record_application(self, patch_digest: str, application: Application) -> None:
@@ -357,6 +359,16 @@ class RunFolder:
         if str(folder) not in self._applications(patch) or not folder.is_dir():
             return False
         return self.was_taken(patch, folder, self.updates_for(patch, folder))
+
+    def conflicts_with(self, folder: Path) -> bool:
+        """Whether the user has edited the lines of the latest patch, and has not taken it."""
+        patch = self.saved_patch()
+        updates = self.updates_for(patch, folder)
+        try:
+            transaction.pending_changes(folder, updates)
+        except transaction.Conflicts:
+            return not self.was_taken(patch, folder, updates)
+        return False
 
     def is_kept_elsewhere(self, patch: bytes) -> bool:
         """Whether the checkout has it, or some branch has the commit that `apply` made of it."""

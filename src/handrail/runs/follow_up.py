@@ -69,7 +69,10 @@ def _news(
     parts = ["The repository is now as the user has it, in a new shell, and any file may differ."]
     if is_carried:
         parts.append("It lacked your earlier changes, so those are in place again.")
-    parts.append("Your next summary should cover only what you do from here on.")
+    parts.append(
+        "If you change anything, write the commit message for all of your work that is not yet "
+        "committed, and end it with the line `---`, after which you reply to the user."
+    )
     left = {name: update.after for name, update in updates.items()}
     merged = {name: file for name, file in left.items() if name not in conflicts}
     if diff := _diff_from(site, merged, tree):

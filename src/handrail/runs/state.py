@@ -180,6 +180,7 @@ class RunState:
         self.computer: dict[str, Any] | None = None
         self.ending: str | None = None
         self.summary = ""  # the model's account, from its latest `submit`
+        self.users_words = ""  # the latest, after the issue
         self.question = ""  # the latest that the model asked
         self.rules_given: set[str] = set()  # the folders whose house rules it has
         self.bad_replies = 0  # in a row
@@ -241,6 +242,8 @@ class RunState:
             case events.Told():  # the user has asked for more
                 self.ending = None
                 self.rules_given.update(event.rules_of)
+                if event.text.startswith(events.USER_SAYS):
+                    self.users_words = event.text.removeprefix(events.USER_SAYS)
             case events.Verified(when="before"):
                 self.verified_before = event.passed
                 self.check_before = event
@@ -346,9 +349,9 @@ class RunState:
         self.checkpoints.append((self.step + 1, event.tree))
         self._carried = event.tree
         self.follows = self.verified_before = self.check_before = None
-        kept = self.prompt_tokens, self.rules_given  # the conversation goes on
+        kept = self.prompt_tokens, self.rules_given, self.users_words  # the conversation goes on
         self._new_attempt(in_attempt=True)
-        self.prompt_tokens, self.rules_given = kept
+        self.prompt_tokens, self.rules_given, self.users_words = kept
 
     def _moved(self, root: str) -> None:
         def move(value: object) -> object:
@@ -410,7 +413,12 @@ class RunState:
     @property
     def account_of_changes(self) -> str:
         """The summary, unless this round only answered a question."""
-        return "" if self.final_tree == (self._carried or self.baseline) else self.summary
+        return self.summary if self.has_changed_files else ""
+
+    @property
+    def has_changed_files(self) -> bool:
+        """In this round."""
+        return self.final_tree != (self._carried or self.baseline)
 
     @property
     def evidence(self) -> Evidence | None:

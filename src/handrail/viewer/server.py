@@ -86,7 +86,9 @@ def _parts(library: Library) -> Iterator[tuple[str, object]]:
             if base and tree and tree != base and f"{base}{tree}".isalnum():
                 yield f"diff/{run.id}/{base}/{tree}", redact(content.diff(run, base, tree))
         # The title is made again, since a secret that its end has cut is not recognised.
-        row.update(redact(row), path=None, title=title_of(redact(transcript.issue)))
+        row.update(
+            redact(row), path=None, title=title_of(redact(transcript.issue), transcript.model)
+        )
     yield "runs", index | {"skipped": []}  # the problems name paths of this machine
     for number, group in enumerate(["", *index["groups"]]):
         yield f"analysis/{number}", JsonRedactor(Redactor())(content.analysis(library, group))

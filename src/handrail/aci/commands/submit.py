@@ -12,7 +12,7 @@ from handrail.repository.store import TreeChange
 from handrail.repository.test_paths import is_test
 
 _MOST_LISTED = 20
-_MOST_SUMMARY_CHARACTERS = 4000
+_MOST_SUMMARY_CHARACTERS = 20_000
 
 _LEFTOVER = re.compile(r"(\.(orig|rej|bak|swp|tmp)|~|/nohup\.out)$")
 _SCRATCH_NAME = re.compile(
@@ -50,8 +50,8 @@ def submit(context: Context) -> CommandResult:
 
 @command("submit", usage='submit "SUMMARY"', about={"summary": "Your summary for the user."})
 def submit_with_summary(context: Context, summary: Text | None = None) -> CommandResult:
-    """Finish, and hand in your changes. Sum up for the user: a title line, then the cause, the
-    change and any doubts. If nothing needs changing, say why."""
+    """Finish, and hand in your changes. Write their commit message: a title line, the cause and the
+    change. After a line `---`, add any doubts or answers. If nothing needs changing, say why."""
     text = (summary or "").strip()
     if len(text) > _MOST_SUMMARY_CHARACTERS:
         raise CommandError(f"Not submitted: keep to {_MOST_SUMMARY_CHARACTERS} characters.")

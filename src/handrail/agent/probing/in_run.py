@@ -10,14 +10,14 @@ from handrail.errors import Cancelled, HandrailError
 from handrail.messages import Reply
 from handrail.models.meter import Meter
 from handrail.printable import plural
-from handrail.runs.events import Probed, Probing, Told
+from handrail.runs.events import USER_SAYS, Probed, Probing, Told
 from handrail.runs.folder import RunFolder
 
 
 def issue_of(run: RunFolder) -> str:
     """With what the user has said since, so that no change they asked for counts as unasked."""
     told = (event.text for event in run.history() if isinstance(event, Told))
-    hints = [text for text in told if text.startswith("The user says: ")]
+    hints = [text for text in told if text.startswith(USER_SAYS)]
     return "\n\n".join([run.state.started.issue, *hints])
 
 
