@@ -25,7 +25,7 @@ SCRIPT = (
 PLANTS = {
     ".py": (
         ["if __name__ is None:", '    raise ValueError("planted branch")'],
-        '_ = "planted change"',
+        'unread = "planted change"',
     ),
     ".go": (['if len("a") > 1 {', '\tpanic("planted branch")', "}"], '_ = "planted change"'),
     **dict.fromkeys((".js", ".cjs", ".mjs", ".ts"), SCRIPT),

@@ -430,3 +430,8 @@ def test_a_changed_fixture_that_had_no_time_on_the_old_source_is_unknown(repo):
     evidence = check(repo, {"calc.py": FIXED, "tests/n": "-9"}, {"agent.check_time": 12})
     assert evidence.verdict == "unknown"
     assert "time ran out before tests/test_calc.py had run on both sides" in evidence.cause
+
+
+def test_a_namesake_in_the_project_is_no_foreign_copy(repo):
+    make_repo(repo, {"calc.py": BUGGY, "lib/calc.py": BUGGY, "test_calc.py": module(OLD)})
+    assert summary(check(repo, {"lib/calc.py": FIXED})) == ("unproven", {})

@@ -42,9 +42,9 @@ def test_a_follow_ups_commit_has_the_earlier_patch_but_not_the_edit_between(home
         home,
         {"calc.py": (home / "calc.py").read_text().replace("\n" * 9, "\n" * 5 + "#" + "\n" * 4)},
     )
-    follow_up("half too", FIX_HALF, 'submit "Halve it"')
+    follow_up("half too", FIX_HALF, 'submit "Add and halve\n---\nDone."')
     assert main(["apply", "--commit"]) == 0
-    assert said(home, "log", "-1", "--format=%B").strip() == "Add them\n\nHalve it"
+    assert said(home, "log", "-1", "--format=%B").strip() == "Add and halve"
     assert said(home, "diff", "--numstat") == "1\t1\tcalc.py\n" and "+#" in said(home, "diff")
 
 

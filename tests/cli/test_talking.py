@@ -34,7 +34,8 @@ class Screen:
 
     @property
     def text(self):
-        return self.tmux("capture-pane", "-p", "-S", "-").rstrip()
+        lines = self.tmux("capture-pane", "-p", "-J", "-S", "-").rstrip().split("\n")
+        return "\n".join(line.rstrip() for line in lines)
 
     def see(self, words, at_foot=False):
         def is_shown():

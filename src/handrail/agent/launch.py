@@ -13,7 +13,6 @@ from handrail.aci import catalogue
 from handrail.aci.command import Command
 from handrail.agent import budget
 from handrail.agent.attempts import WORTH_ANOTHER_ATTEMPT, UntilVerified
-from handrail.agent.best_of import BestOf
 from handrail.agent.issue import MOST_ISSUE_CHARACTERS
 from handrail.agent.players import Human, Replay
 from handrail.agent.run import Run
@@ -148,6 +147,8 @@ def _finish(
     agent = episode.settings.agent
     attempt = partial(_attempt, episode, overrides, hint, commands, has_stopped)
     if agent.best_of > 1:
+        from handrail.agent.best_of import BestOf  # it loads all that runs tests
+
         return BestOf(episode, model, attempt).finish()
     # After a follow-up, a new conversation would lack what the user has asked for since.
     is_followed_up = state.was_submitted or state.rounds or state.follows

@@ -4,8 +4,6 @@ from dataclasses import replace
 
 from handrail.aci.computer import Observation
 from handrail.agent import budget, retrieval
-from handrail.agent.evidence import review_evidence
-from handrail.agent.formatting import format_patch
 from handrail.agent.house_rules import NestedRules
 from handrail.agent.masking import Masking
 from handrail.agent.opening import describe_state
@@ -182,6 +180,8 @@ class Agent:
 
     def _format(self) -> list[str]:
         """Returns what the model should know, in case its patch comes back to it."""
+        from handrail.agent.formatting import format_patch
+
         episode = self._episode
         done = format_patch(episode.site, episode.checkpoint(), self._cancel)
         lines = [f"Formatted {listed(paths)} with {name}." for name, paths in done.items()]
@@ -209,6 +209,8 @@ class Agent:
         if seen.submitted:
             observed = review_submission(self._episode, observed)
         if agent.evidence and observed.ends == StopReason.SUBMITTED:
+            from handrail.agent.evidence import review_evidence  # it would slow the start
+
             observed = review_evidence(self._episode, observed, self._model.meter)
         if seen.facts.question and not observed.ends:
             observed = replace(observed, ends=StopReason.NEEDS_INPUT)

@@ -7,14 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from handrail.checks import choice
 from handrail.checks.command import TestCommand
 from handrail.checks.evidence import Evidence
-from handrail.checks.gaps import obstacle
-from handrail.checks.gathering import gather
-from handrail.checks.observations import with_passes_undone
-from handrail.checks.pairing import Comparison
 from handrail.checks.progress import Progress
 from handrail.checks.snapshot import Snapshot
 from handrail.config.settings import Settings
@@ -28,6 +25,10 @@ from handrail.sandbox.shell import Execution
 from handrail.sandbox.unreachable import server_advice
 from handrail.site.site import Rewind, Site, open_site
 from handrail.site.stale_builds import stale_builds
+
+# What runs and compares tests is loaded at the first check, so that no run's start waits for it.
+if TYPE_CHECKING:
+    from handrail.checks.pairing import Comparison
 
 _MOST_OUTPUT = 6000
 _MOST_FILES_TO_COPY_TWICE = 20_000
@@ -153,6 +154,8 @@ class Checker:
         self, tree: str, cancel: threading.Event | None = None, most_output: int = _MOST_OUTPUT
     ) -> Verification:
         """The gate: run the --verify command. Raises Cancelled, SetupFailed and ServiceFailed."""
+        from handrail.checks.gaps import obstacle
+
         agent = self.settings.agent
         with self.clean_site(tree, cancel) as site:
             site.start_services(cancel)
@@ -198,6 +201,8 @@ class Checker:
         With no `commands`, the project's own are worked out. The time counts from `began`, or else
         from when the clean site is ready.
         """
+        from handrail.checks.gathering import gather
+
         progress = progress or Progress()
         with contextlib.ExitStack() as stack:
             sites = self._open_sites(stack, cancel)
@@ -213,6 +218,8 @@ class Checker:
         progress: Progress | None = None,
     ) -> Evidence:
         """Add `passes_undone` to the evidence that this checker gathered last."""
+        from handrail.checks.observations import with_passes_undone
+
         seconds = self.settings.agent.check_time * _UNDOING_SHARE
         with contextlib.ExitStack() as stack:
             open_sites = partial(self._open_sites, stack, cancel)

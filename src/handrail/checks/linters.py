@@ -215,7 +215,7 @@ def _parsed(output: str) -> Iterator[tuple[str, int, str]]:
                     rule = f" ({each['ruleId']})" if each.get("ruleId") else ""
                     yield file["filePath"], each["line"], each["message"] + rule
         elif found := _LINE.match(line):
-            yield found["file"], int(found["line"]), found["message"]
+            yield found["file"], int(found["line"]), found["message"].replace(" [*] ", " ")
 
 
 def _added(

@@ -29,7 +29,7 @@ from handrail.runs.events import Event
 from handrail.runs.result import Result, as_json, ending
 from handrail.runs.state import RunState
 from handrail.secrets.redaction import Redactor
-from handrail.serving import api, probing
+from handrail.serving import api
 from handrail.serving.handle import Feed
 from handrail.stop_reasons import StopReason
 
@@ -99,6 +99,8 @@ def _close(terminal: Terminal, options: Namespace, result: Result) -> Result:
 
 def _offer(result: Result, terminal: Terminal) -> Result | None:
     """The result of a follow-up or a probe, if the user asks for one."""
+    from handrail.serving import probing
+
     extra = {}
     if result.patch and result.evidence:
         if any(each.kind != "changed" for each in result.evidence.probes or ()):
@@ -142,6 +144,7 @@ def _offer(result: Result, terminal: Terminal) -> Result | None:
 
 def _probe(result: Result, terminal: Terminal) -> Result:
     """One Ctrl-C ends the probe alone, and keeps what it has found."""
+    from handrail.serving import probing
 
     def handle(number: int, _: object) -> None:
         if number != signal.SIGINT or terminal.wants_pause.is_set():

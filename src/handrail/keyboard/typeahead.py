@@ -223,7 +223,8 @@ def keyboard() -> Keyboard | None:
 
 def own_keyboard() -> Keyboard | None:
     """A pager at the end of a pipe reads the same terminal, and has the keys until we ask."""
-    return keyboard() if has_terminal() and sys.stdout.isatty() else None
+    keys = keyboard() if has_terminal() else None  # even so, it empties the input at the end
+    return keys if sys.stdout.isatty() else None
 
 
 def collecting() -> contextlib.AbstractContextManager[None]:

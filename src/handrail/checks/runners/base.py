@@ -85,9 +85,12 @@ class Runner:
         """Reads its report, perhaps while that is being written."""
         for line in report.splitlines():
             try:
-                yield TestEvent.model_validate_json(line)
+                event = TestEvent.model_validate_json(line)
             except ValidationError:  # the last line may be unfinished
                 continue
+            # A reporter cannot tell a build or a copy from another file of the project's own.
+            if not (event.event == "foreign" and event.id in files):
+                yield event
 
     def command_for(self, command: str, units: Sequence[str], files: Snapshot) -> str | None:
         """What a user would type to run only these units, given one of the usual commands."""

@@ -115,8 +115,6 @@ class JavaScript(Runner):
             place = (each.session, each.unit)
             if each.provisional and place in ended:
                 continue
-            if each.event == "foreign" and each.id in files:
-                continue  # a reporter cannot tell a build from a folder of the project's own
             if each.event != "unit_done" or place not in cut_short:
                 yield each
 

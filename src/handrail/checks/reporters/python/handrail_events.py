@@ -98,5 +98,5 @@ def report_foreign_code():
             continue
         loaded = getattr(sys.modules.get(".".join(parts)), "__file__", None)
         if loaded and loaded.endswith(".py") and relative(loaded) != relative(source):
-            emit("foreign", message="the tests imported " + loaded + " in place of " + source)
-            return
+            message = "the tests imported " + loaded + " in place of " + source
+            emit("foreign", id=relative(loaded), message=message)
