@@ -5,7 +5,6 @@ The SDKs' typed methods walk the whole history on every request and build a mode
 """
 
 import functools
-import itertools
 import json
 import os
 import socket
@@ -20,6 +19,7 @@ from typing import Any, Literal
 from handrail.errors import Cancelled, ProviderError
 from handrail.models import failures
 from handrail.models.routes import Route
+from handrail.models.streams import DONE
 from handrail.secrets.values import is_distinctive
 
 POLL_SECONDS = 0.05
@@ -27,6 +27,7 @@ _IDLE_SECONDS = 5  # the thread outlives a request, so that a quick step need no
 
 _CONNECT_SECONDS = 10
 _CLOSING_SECONDS = 5
+_TAIL_BYTES = 32
 _SHORTEST_SECRET = 8  # a placeholder such as "x" is no secret, and hiding it would garble words
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-amz-security-token")
 
@@ -267,12 +268,21 @@ class Endpoint:
         import httpx2
 
         # At "[DONE]" the SDK closes its response. Reading ours to the end keeps the connection.
-        chunks = itertools.chain(stream.response.iter_bytes())  # a generator would be closed too
+        last = bytearray()
+
+        def remembered(chunk: bytes) -> bytes:
+            last[:] = (last + chunk)[-_TAIL_BYTES:]
+            return chunk
+
+        chunks = map(remembered, stream.response.iter_bytes())  # a generator would be closed too
         stream.response = httpx2.Response(200, content=chunks, request=stream.response.request)
+        event = None
         for event in stream:
             if event.get("type") == "error":
                 raise self._failure_in_stream(event)
             yield event
+        if event and last.rstrip().endswith((b"\ndata: [DONE]", b"\ndata:[DONE]")):
+            yield DONE
         self.expect_end()
         for _ in chunks:
             pass

@@ -107,6 +107,9 @@ def from_response(
     # Only the server's own words count: the rest of the body may repeat the conversation.
     if status != 429 and (status == 413 or _OVERFLOW.search(reason) or _OVERFLOW_CODE.search(body)):
         return ContextOverflow(f"The prompt is too long for the model. {message}")
+    # OpenRouter asks for a wait while requests on their way hold the rest of the credit.
+    if status == 402 and (wait := _retry_after(headers)) is not None:
+        return Transient(message, wait)
     if _OUT_OF_CREDIT.search(body):
         return ProviderError(message)
     should_retry = headers.get("x-should-retry")
@@ -118,6 +121,8 @@ def from_response(
         hint = "The paper preset works without tool calls. " if _NO_TOOLS.search(reason) else ""
         if "/v1/responses" in reason:
             hint = "Try --set model.api=responses. "
+        if re.search(r"(?i)workspace.?id|(tied|scoped) to a workspace", reason):
+            hint = "Set ANTHROPIC_WORKSPACE_ID to the workspace that the key should use. "
         return BadRequest(hint + message, reason)
     may_pass = status in (408, 409, 429) or (status >= 500 and status != 501)
     if should_retry == "true" or (may_pass and should_retry != "false"):
@@ -134,10 +139,18 @@ def error_within(answer: dict[str, Any]) -> tuple[int, str] | None:
     choice = choices[0] if isinstance(choices, list) and choices else {}
     error = answer.get("error")
     otherwise = 400
+    if is_about_policy(answer):
+        return None
     if choice.get("finish_reason") == "error" or answer.get("status") == "failed":
         error = error or choice.get("error") or "The reply ended in an error."
         otherwise = 500
     return (status_of(error, otherwise), json.dumps({"error": error})) if error else None
+
+
+def is_about_policy(answer: dict[str, Any]) -> bool:
+    """Whether the Responses API has refused to go on, and would do so again."""
+    error = answer.get("error") if answer.get("status") == "failed" else None
+    return isinstance(error, dict) and "policy" in str(error.get("code"))
 
 
 def status_of(error: Any, otherwise: int) -> int:

@@ -1,5 +1,6 @@
 """Chat Completions, as OpenAI and the servers compatible with it speak it."""
 
+import math
 import re
 import secrets
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ from handrail.models.wire import (
 )
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
-# These refuse a call that comes without reasoning, as one made by another model does.
+# These refuse a turn with no reasoning, such as one that was cut off or made by another model.
 _WANTS_REASONING = re.compile("deepseek|kimi", re.IGNORECASE)
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -66,6 +67,7 @@ class ChatWire(Wire):
             reasoning=_text(said.get("reasoning_content") or said.get("reasoning")),
             native=self._native([turn]),
             usage=usage,
+            cost=_billed(answer.get("usage") or {}),
             cut_off=finish in ("length", "content_filter"),
             sampling=_sampling(answer, choice),
         )
@@ -104,8 +106,8 @@ class ChatWire(Wire):
             item["tool_calls"] = [_call_entry(call) for call in turn.calls]
             if self.model.rpartition("/")[2].startswith("gemini"):
                 item["tool_calls"][0]["extra_content"] = _UNSIGNED
-            if _WANTS_REASONING.search(self.model):
-                item["reasoning_content"] = " "
+        if _WANTS_REASONING.search(self.model):
+            item["reasoning_content"] = " "
         return item
 
     def _history(self, messages: Sequence[Message], encoded: Sequence[bytes]) -> list[bytes]:
@@ -163,6 +165,15 @@ def _call_entry(call: ToolCall) -> Json:
 def _as_written(call: ToolCall) -> Json:
     function = {"name": call.name, "arguments": call.arguments}
     return {"id": call.id, "type": "function", "function": function}
+
+
+def _billed(usage: Json) -> float | None:
+    """OpenRouter says what it charged. With the user's own key, the provider bills too."""
+    parts = [usage.get("cost")]
+    if usage.get("is_byok"):
+        parts.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
+    amounts = [each for each in parts if isinstance(each, int | float) and 0 <= each < math.inf]
+    return float(sum(amounts)) if len(amounts) == len(parts) else None
 
 
 def _sampling(answer: Json, choice: Json) -> Json | None:

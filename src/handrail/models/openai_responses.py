@@ -5,9 +5,18 @@ from collections.abc import Sequence
 from handrail.config.model import ModelSettings
 from handrail.messages import Json, Message, Reply, Tool, ToolCall, Usage
 from handrail.models import traits
+from handrail.models.failures import is_about_policy
 from handrail.models.garbled import mend
 from handrail.models.streams import ResponsesStream
-from handrail.models.wire import Wire, arguments_object, count, data_url, dumps, tool_schema
+from handrail.models.wire import (
+    Wire,
+    arguments_object,
+    count,
+    data_url,
+    dumps,
+    refused,
+    tool_schema,
+)
 
 _PATCH_HEADINGS = {"create_file": "Add", "update_file": "Update", "delete_file": "Delete"}
 
@@ -24,6 +33,9 @@ class ResponsesWire(Wire):
             self.max_marks = 3  # the fourth is the one that OpenAI places itself
 
     def parse(self, answer: Json, tools: Sequence[Tool]) -> Reply:
+        usage = self.usage(answer["usage"]) if answer.get("usage") else None
+        if is_about_policy(answer):
+            return refused(answer["error"]["code"], answer["error"].get("message"), usage)
         # Replies may have `created_by`, and requests may not.
         items = [{k: v for k, v in item.items() if k != "created_by"} for item in answer["output"]]
         for item in items:
@@ -43,7 +55,7 @@ class ResponsesWire(Wire):
             calls=tuple(filter(None, map(_call, items))),
             reasoning="\n\n".join(thoughts),
             native=self._native(items),
-            usage=self.usage(answer["usage"]) if answer.get("usage") else None,
+            usage=usage,
             cut_off=answer.get("status") == "incomplete",
         )
 

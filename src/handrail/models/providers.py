@@ -52,7 +52,7 @@ def connect(settings: ModelSettings, given: Credentials = NO_CREDENTIALS) -> Mod
         base_url = _checked_url(settings.base_url, wire.path) if settings.base_url else None
         key_env = settings.api_key_env or (None if base_url else vendor.key_env)
         key = given.api_key or (_key(key_env, name) if key_env else None)
-        route = Route(vendor.provider, base_url, key, key_env, sets_sampling=wire.sets_sampling)
+        route = Route(vendor.provider, base_url, key, key_env, None, wire.sets_sampling)
     else:
         raise InputError(f"Unknown model {name!r}: write {_HOW_TO_NAME}")
     endpoint = Endpoint(replace(route, given=given), wire.path, settings.timeout)
@@ -87,7 +87,8 @@ def _through_cloud(
     url = _checked_url(settings.base_url, "") if settings.base_url else None
     cloud.check(is_claude, url, key)
     provider: Provider = "anthropic" if is_claude else "openai"
-    return wire, Route(provider, url, key, key_env, cloud, wire.sets_sampling)
+    is_old = wire.sets_sampling or cloud.needs_old_version(model)
+    return wire, Route(provider, url or cloud.usual_url(model), key, key_env, cloud, is_old)
 
 
 def _implied_name(settings: ModelSettings) -> str:

@@ -350,6 +350,8 @@ class RemoteModel(Model):
 
     def _priced(self, reply: Reply) -> Reply:
         assert reply.usage
+        if reply.cost is not None and not self._settings.prices:  # the server has said
+            return reply
         prices = self._prices_charged(reply.usage.input)
         dollars = cost(reply.usage, prices) if prices else None
         return replace(reply, cost=dollars, estimated=reply.estimated or self.assumes_prices)

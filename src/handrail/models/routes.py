@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Literal
 
 from handrail import extras
 from handrail.errors import InputError
+from handrail.models import traits
 from handrail.secrets.credentials import NO_CREDENTIALS, Credentials
 
 Options = dict[str, Any]
@@ -34,6 +35,13 @@ class Cloud(ABC):
     def key_variable(self, is_claude: bool) -> str | None:
         """The variable from which the cloud's SDK takes a key, in place of a sign-in."""
         return None
+
+    def usual_url(self, model: str) -> str | None:
+        """Where the model is served, if the SDK would look elsewhere."""
+        return None
+
+    def needs_old_version(self, model: str) -> bool:
+        return False
 
     @abstractmethod
     def check(self, is_claude: bool, url: str | None, key: str | None) -> None:
@@ -57,6 +65,18 @@ class Bedrock(Cloud):
 
     def check(self, is_claude: bool, url: str | None, key: str | None) -> None:
         extras.require("boto3", self.name, "Bedrock")
+
+    def usual_url(self, model: str) -> str | None:
+        """The SDK knows only /openai/v1, and open models are at /v1."""
+        if traits.family(model) != "other" or _variable("AWS_BEDROCK_BASE_URL"):
+            return None
+        region = _variable("AWS_REGION") or importlib.import_module("boto3").Session().region_name
+        if not re.fullmatch(r"[a-z0-9-]+", region or ""):
+            raise InputError("Bedrock needs a region in AWS_REGION")
+        return f"https://bedrock-mantle.{region}.api.aws/v1"
+
+    def needs_old_version(self, model: str) -> bool:
+        return traits.is_early_claude(model)
 
     def anthropic(self, sdk: Any, url: str | None, key: str | None, options: Options) -> Any:
         return sdk.AnthropicBedrock(api_key=key, base_url=url, **options)
@@ -161,7 +181,7 @@ class Route:
     key: str | None = field(repr=False)
     key_env: str | None
     cloud: Cloud | None = None
-    sets_sampling: bool = False
+    speaks_old_version: bool = False
     given: Credentials = NO_CREDENTIALS
 
     @property
@@ -213,7 +233,10 @@ class Route:
         elif self.base_url:
             headers["authorization"] = f"Bearer {self.key}" if self.key else sdk.omit
         is_compatible = self.base_url and not self.cloud
-        if self.provider == "anthropic" and (is_compatible or self.sets_sampling):
+        workspace = _variable("ANTHROPIC_WORKSPACE_ID")
+        if workspace and self.key_env == "ANTHROPIC_API_KEY" and not self.cloud:
+            headers["anthropic-workspace-id"] = workspace
+        if self.provider == "anthropic" and (is_compatible or self.speaks_old_version):
             headers["anthropic-version"] = _OLD_VERSION
         return headers | {name.lower(): value.strip() for name, value in self.given.headers.items()}
 
@@ -224,4 +247,6 @@ class Route:
             return {"content": body}
         # These clients move the model into the URL, and put the API's version in the body.
         fields = json.loads(body)
-        return {"body": fields | {"anthropic_version": version} if self.sets_sampling else fields}
+        return {
+            "body": fields | {"anthropic_version": version} if self.speaks_old_version else fields
+        }

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 
 from handrail.messages import Delta, Json
 
+DONE: Json = {"type": "[DONE]"}  # stands for that line, which is no JSON
+
 
 class Stream(ABC):
     def __init__(self) -> None:
@@ -127,6 +129,9 @@ class ChatStream(Stream):
         return self._answer | {"choices": [choice], "usage": self.usage}
 
     def _add(self, event: Json) -> None:
+        if event is DONE:  # Snowflake gives no finish_reason
+            self.is_whole = True
+            return
         self._answer |= event
         choice: Json = next((c for c in event.get("choices") or () if not c.get("index")), {})
         # Kimi counts in the choice, and Groq in a field of its own.

@@ -19,7 +19,14 @@ def family(name: str) -> Family:
 
 
 def binds_reasoning(name: str) -> bool:
-    return family(name) == "anthropic" and (_version(_CLAUDE_VERSION, name) or _NEWEST) >= (5, 1)
+    """Whether its reasoning is lost, or refused, once an earlier message has changed."""
+    if family(name) != "anthropic":
+        return _is_gpt_from(name, (6, 2))
+    return (_version(_CLAUDE_VERSION, name) or _NEWEST) >= (5, 1)
+
+
+def is_early_claude(name: str) -> bool:
+    return family(name) == "anthropic" and (_version(_CLAUDE_VERSION, name) or _NEWEST) < (4, 7)
 
 
 def has_text_editor(name: str) -> bool:

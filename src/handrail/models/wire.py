@@ -85,6 +85,7 @@ class Wire(ABC):
         self._messages: list[Message] = []
         self._encoded: list[bytes] = []
         self._marks: set[int] = set()
+        self._first_with_reasoning = 0  # the messages before it go back without theirs
 
     @property
     @abstractmethod
@@ -148,6 +149,11 @@ class Wire(ABC):
     ) -> str | None:
         """Stops sending the optional feature that the server refused, and returns its name."""
         before = (self.request(messages, tools), self.cap_field)
+        if "bound to a different conversation" in reason:
+            # Reasoning may be removed from the start, so what is thought from now on can stay.
+            self._first_with_reasoning = len(messages)
+            self._messages.clear()
+            return "its earlier reasoning" if self.request(messages, tools) != before[0] else None
         for feature, wording in _OPTIONAL_FEATURES.items():
             if feature not in self.refused and re.search(wording, reason, re.IGNORECASE):
                 self.refused.add(feature)
@@ -209,7 +215,8 @@ class Wire(ABC):
         return message, turn
 
     def _as_own(self, turn: Message, index: int) -> Message:
-        if turn.native and turn.native.protocol == self._origin:
+        is_usable = index >= self._first_with_reasoning
+        if is_usable and turn.native and turn.native.protocol == self._origin:
             return turn
         # Nine letters and digits, unique in the conversation, suit every provider.
         calls = [replace(call, id=_digest(index, n)[:9]) for n, call in enumerate(turn.calls)]
