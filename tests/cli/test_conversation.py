@@ -65,7 +65,7 @@ def test_a_forgotten_call_is_no_answer(issue, text):
     ("summary", "expected"),
     [
         ("Add, and say so\n---\nDone. More?", "Add, and say so"),
-        ("Done. Should I go on?", "Fix: add is wrong"),
+        ("Done. Should I go on?", "Add"),
     ],
 )
 def test_the_message_after_a_follow_up_is_for_the_whole_patch(project, summary, expected):

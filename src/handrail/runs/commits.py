@@ -119,14 +119,15 @@ def _is_uncommitted(committer: Committer, earlier: Round, updates: Mapping[str, 
 def _for_whole_patch(summaries: list[str]) -> str:
     """What the latest summary has before its `---`. The rest of it speaks to the user.
 
-    After a follow-up, a summary with no such line is only a reply, and the earlier ones may no
-    longer be true.
+    After a follow-up, a summary with no such line covers only its own round, and what the earlier
+    ones say may no longer be true. So only their titles are kept.
     """
     if not summaries:
         return ""
     message, *reply = re.split(r"(?m)^---\s*$", summaries[-1], maxsplit=1)
     if not reply and len(summaries) > 1:
-        return ""
+        titles = (each.partition("\n")[0] for each in summaries)
+        return "\n\n".join(title for title in titles if not re.search(r"[.?!]( |$)", title))
     return _QUESTION.sub("", message).strip()
 
 
