@@ -1,6 +1,7 @@
 """Finds the old tests that lost an assertion, or had one changed."""
 
 import ast
+import contextlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -106,7 +107,8 @@ def _tests(path: str, text: str) -> dict[Names, _Test]:
     if not is_python(path):
         _read_node(root(path, text.encode()), (), "", found)
     elif tree := python_tree(text):
-        _read_python(tree, (), "", found)
+        with contextlib.suppress(RecursionError):
+            _read_python(tree, (), "", found)
     found.pop((), None)
     by_name = {names[-1]: test.assertions for names, test in found.items()}
     tests = {}

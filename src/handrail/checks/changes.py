@@ -1,6 +1,7 @@
 """A patch's changes to the project's code, apart from those to comments, imports and types."""
 
 import ast
+import contextlib
 import posixpath
 import re
 import warnings
@@ -58,6 +59,10 @@ class FileChange:
         lines = split_lines(self.new)
         return {number for number in changed if re.match(rb"[^#]*\w", lines[number - 1])}
 
+    @cached_property
+    def meaning(self) -> object:
+        return meaning(self.path, self.new)
+
     def undone(self, hunk: Hunk) -> bytes:
         lines = split_lines(self.new)
         lines[hunk.new.start : hunk.new.stop] = split_lines(self.old)[
@@ -83,9 +88,9 @@ def code_changes(paths: Iterable[str], old: Snapshot, new: Snapshot) -> list[Fil
     changes = []
     for path in wanted:
         before = files[old.entries[path]].data if path in old else b""
-        after = files[new.entries[path]].data
-        if len(after) <= _MOST_BYTES and meaning(path, before) != meaning(path, after):
-            changes.append(FileChange(path, before, after))
+        change = FileChange(path, before, files[new.entries[path]].data)
+        if len(change.new) <= _MOST_BYTES and meaning(path, before) != change.meaning:
+            changes.append(change)
     return changes
 
 
@@ -96,8 +101,10 @@ def is_code(path: str) -> bool:
 def meaning(path: str, data: bytes) -> object:
     """Equal for two texts that differ only in layout, comments, imports, types and inline tests."""
     if is_python(path):
-        tree = python_tree(data)
-        return ast.dump(_Bare().visit(tree)) if tree else data
+        with contextlib.suppress(RecursionError):
+            if tree := python_tree(data):
+                return ast.dump(_Bare().visit(tree))
+        return data
     source = separated(path, data.decode("utf-8", "replace"))[0].encode()
     return [each.text for each in leaves(root(path, source)) if each.type not in _LAYOUT]
 

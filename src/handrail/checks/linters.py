@@ -24,6 +24,8 @@ from handrail.site.site import Site
 _MOST_FILES = 200
 _MOST_OUTPUT = 8 << 20
 _NOT_FOUND = 127
+_OTHER_JOBS = {"install", "format"}
+_TASK_RUNNERS = ("pre-commit", "tox", "nox", "make")  # whose arguments are not the tool's
 _PYTHON = (".py", ".pyi")
 _TYPESCRIPT = (".ts", ".tsx", ".mts", ".cts")
 _SETTINGS = re.compile(r"\.(toml|ini|cfg|json|ya?ml|mod)$|(^|/)(\.[^/]*|Makefile)$|\.config\.")
@@ -87,8 +89,11 @@ def tasks(changed: Sequence[str], old: Snapshot, new: Snapshot) -> list[Task]:
     steps = [step for job in project_files.jobs(old) for step in job if step.folder == "."]
     found: list[Task] = []
     for tool in TOOLS:
-        uses = [s.words for s in steps if tool.name in s.words[:4] and "install" not in s.words]
-        arguments = uses[0][uses[0].index(tool.name) + 1 :] if uses else []
+        uses = [
+            s.words for s in steps if tool.name in s.words[:4] and _OTHER_JOBS.isdisjoint(s.words)
+        ]
+        direct = (words for words in uses if words[0] not in _TASK_RUNNERS)
+        arguments = next((words[words.index(tool.name) + 1 :] for words in direct), [])
         paths = [path for path in _checked(changed, new) if path.endswith(tool.suffixes)]
         homes = folders_set_up(tool.settings, paths, old) | ({""} if uses else set())
         by_folder: dict[str, list[str]] = {}
@@ -179,9 +184,13 @@ def _run(
         raise _NoAnswer("did not finish")
     if done.status == _NOT_FOUND or "no such command" in done.output:
         raise _NoAnswer("is not installed")
+    try:
+        rows = list(_parsed(done.output))
+    except (ValueError, LookupError):
+        raise _NoAnswer("gave a report that cannot be read") from None
     found = [
         Diagnostic(task.tool.name, posixpath.relpath(posixpath.join(folder, f), site.root), n, text)
-        for f, n, text in _parsed(done.output)
+        for f, n, text in rows
     ]
     if done.status and not found:
         last_line = done.output.strip().rpartition("\n")[2]

@@ -171,8 +171,11 @@ def with_passes_undone(
     if not changes and (others := _in_other_languages(comparisons)):
         return _with(evidence, "passes_undone", None, f"no grammar is known for {others[0]}")
     waiting = trials = undoing.trials(changes, evidence.not_run or ())
+    reasons = []
+    if sum(len(change.hunks) for change in changes) > undoing.MOST_HUNKS:
+        reasons.append(f"only the first {undoing.MOST_HUNKS} hunks were looked at")
     if not trials:
-        return _with(evidence, "passes_undone", [])
+        return _with(evidence, "passes_undone", [], *reasons)
     progress.tell(f"The tests' verdict: {evidence.verdict}. Undoing one change at a time")
     sites = open_sites()
     deadline = time.monotonic() + seconds
@@ -188,6 +191,5 @@ def with_passes_undone(
     spans = sorted((each.span for each in waiting), key=lambda span: (span.file, span.start))
     found = _redacted(spans, sites[0].redact)
     if untried := len(trials) - needed - len(found):
-        reason = f"time ran out for {untried} of {len(trials)} changes. --check-time allows more"
-        return _with(evidence, "passes_undone", found if untried < len(trials) else None, reason)
-    return _with(evidence, "passes_undone", found)
+        reasons.append(f"time ran out for {untried} of {len(trials)} changes")
+    return _with(evidence, "passes_undone", found if untried < len(trials) else None, *reasons)

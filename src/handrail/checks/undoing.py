@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 from handrail.checks.changes import FileChange, meaning, python_tree, root
 from handrail.checks.evidence import Span
@@ -21,7 +22,7 @@ from handrail.editing.statements import is_python
 from handrail.repository.folder import File
 from handrail.repository.programs import side_by_side
 
-_MOST_HUNKS = 40
+MOST_HUNKS = 60
 
 
 @dataclass(frozen=True)
@@ -31,18 +32,18 @@ class Trial:
 
 
 def trials(changes: Sequence[FileChange], not_run: Sequence[Span]) -> list[Trial]:
-    """The hunks whose undoing would tell something."""
-    real = []
-    for change in changes:
-        patched = meaning(change.path, change.new)
-        for hunk in change.hunks[:_MOST_HUNKS]:
-            if meaning(change.path, change.undone(hunk)) != patched:
-                real.append((change, hunk))
+    """The hunks whose undoing would tell something, among the first MOST_HUNKS."""
+    every = ((change, hunk) for change in changes for hunk in change.hunks)
+    real = [
+        (change, hunk)
+        for change, hunk in islice(every, MOST_HUNKS)
+        if meaning(change.path, change.undone(hunk)) != change.meaning
+    ]
     if len(real) < 2:  # the check has undone the only one already
         return []
     return [
         Trial(change.span(hunk.new.start + 1, hunk.new.stop), change.undone(hunk))
-        for change, hunk in real[:_MOST_HUNKS]
+        for change, hunk in real
         if hunk.new
         and not any(s.file == change.path and s.start - 1 in hunk.new for s in not_run)
         and _stands_alone(change, change.undone(hunk), changes)

@@ -255,6 +255,8 @@ def _show_evidence(result: Result, terminal: Terminal) -> None:
 
 
 class _JsonTerminal(Terminal):
+    has_footer = False  # the lines of JSON may go to the same screen
+
     def __init__(self, output: TextIO) -> None:
         super().__init__(verbose=True)
         self._output = output

@@ -66,6 +66,8 @@ def confirm_sandbox(settings: Settings) -> Settings:
 class Terminal(Listener):
     """Shows a run to the person who started it, and takes their keys and answers."""
 
+    has_footer = True
+
     def __init__(self, verbose: bool = False) -> None:
         """A pipe gets the full view, as does a terminal with `verbose`."""
         super().__init__()
@@ -333,7 +335,7 @@ class Terminal(Listener):
     @contextlib.contextmanager
     def _footer(self) -> Iterator[None]:
         keys = own_keyboard()
-        if not keys or os.environ.get("TERM", "dumb") == "dumb":
+        if not (keys and self.has_footer) or os.environ.get("TERM", "dumb") == "dumb":
             with collecting():
                 yield
             return
@@ -353,6 +355,8 @@ class Terminal(Listener):
             self._unheard = []
 
     def _status_line(self) -> str:
+        if self._person_drives:
+            return ""
         state = self._state
         minutes, seconds = divmod(int(time.time() - (state.clock_start or time.time())), 60)
         parts = [f"Step {state.step + (not state.pending)}", f"{minutes}:{seconds:02}"]

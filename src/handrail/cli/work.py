@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from handrail import diffs
 from handrail.messages import ToolCall, arguments_of, describe
@@ -44,7 +44,8 @@ def outcome(observed: Observed, diff: str, only_reads: bool) -> Iterator[Line]:
     totals = [line.strip("= ") for line in lines if _TOTALS.search(line)]
     style = "red" if observed.exit_code else "dim"
     if observed.text.startswith("Not submitted yet"):
-        yield from ((line, "yellow") for line in observed.text.partition("\n\n")[0].split("\n"))
+        report = observed.text.partition("\n\n")[0].replace(" Also found:", "\nAlso found:", 1)
+        yield from ((line, "yellow") for line in report.split("\n"))
     elif totals and not only_reads:
         failures = [line for line in lines if _FAILURE.match(line) and not _TOTALS.search(line)]
         yield from ((line.strip(), "red") for line in first_rows(failures, _MOST_FAILURES))
@@ -62,13 +63,18 @@ def _ending(lines: list[str]) -> list[str]:
     return [f"({plural(len(lines) - _MOST_OUTPUT_LINES + 1, 'earlier line')})", *lines[-4:]]
 
 
+def _without_blank_ends(lines: Sequence[str]) -> list[str]:
+    kept = [number for number, line in enumerate(lines) if line.strip()]
+    return list(lines[kept[0] : kept[-1] + 1])
+
+
 def _changes(diff: str) -> Iterator[Line]:
     files = diffs.parse(diff) if diff else []
     for file in files[:_MOST_FILES]:
         rows = [
             line.rstrip("\r\n")
             for number, hunk in enumerate(file.hunks)
-            for line in ([" ⋮"] if number else []) + list(hunk.lines)
+            for line in ([" ⋮"] if number else []) + _without_blank_ends(hunk.lines)
             if line[0] != "\\"
         ]
         marks = [row[:1] for row in rows]

@@ -22,7 +22,10 @@ class Footer:
         on_text: Callable[[str], None],
         on_escape: Callable[[], None],
     ) -> None:
-        """The three functions are called from the footer's own thread."""
+        """The three functions are called from the footer's own thread.
+
+        While the status is empty, nothing is shown or taken.
+        """
         self._keys = keys
         self._status = status
         self._on_text = on_text
@@ -50,6 +53,9 @@ class Footer:
 
     def _update(self) -> None:
         keys = self._keys
+        keys.collect()
+        if not self._status():
+            return
         if keys.take_escape():
             self._on_escape()
         if text := keys.take_entered():

@@ -103,18 +103,21 @@ class Keyboard:
         """Read as the user types, since Ctrl-C cannot pass a long paste that waits to be read."""
         is_over = threading.Event()
 
-        def collect() -> None:
+        def follow() -> None:
             while not is_over.wait(_POLL_SECONDS):
-                with self.lock:
-                    while self._read(0):
-                        pass
+                self.collect()
 
         with self.unbuffered():
-            threading.Thread(target=collect, daemon=True).start()
+            threading.Thread(target=follow, daemon=True).start()
             try:
                 yield
             finally:
                 is_over.set()
+
+    def collect(self) -> None:
+        with self.lock:
+            while self._read(0):
+                pass
 
     def _read(self, seconds: float) -> bool:
         """Returns whether anything came within that time."""
@@ -131,8 +134,6 @@ class Keyboard:
 
     def _has_paused_at(self, *endings: bytes) -> bool:
         """Whether the last key is one of these, and is no part of a paste or of a longer key."""
-        while self._read(0):
-            pass
         is_in_paste = self._typed.count(_PASTE_BEGINS) > self._typed.count(_PASTE_ENDS)
         is_quiet = time.monotonic() > self._last_typed + PASTE_GAP_SECONDS
         return is_quiet and not is_in_paste and self._typed.endswith(endings)

@@ -121,7 +121,7 @@ def _get_marked_code(loader, name):
         marker = _Marker(path, source)
         marker.mark(tree)
         code = compile(tree, file, "exec", dont_inherit=True)
-    except (SyntaxError, RecursionError):
+    except Exception:  # whatever the cause, the file must load as it would without us
         code = None
     if not code:
         return _get_code(loader, name)
