@@ -8,9 +8,9 @@ def sandbox():
     return "host"
 
 
-@pytest.mark.parametrize(("given", "seconds"), [(0.2, "0.2"), ("0.2", "0.2"), (60_000, "0.4")])
+@pytest.mark.parametrize(("given", "seconds"), [(0.2, "0.2"), ("0.2", "0.2"), (60_000, "1")])
 def test_a_timeout_holds_up_to_the_limit(workspace, given, seconds):
-    seen = workspace(interface__timeout=0.4).call("bash", {"command": "sleep 9", "timeout": given})
+    seen = workspace(interface__timeout=0.1).call("bash", {"command": "sleep 9", "timeout": given})
     assert f"timed out after {seconds} seconds" in seen.text
 
 

@@ -190,3 +190,15 @@ def test_it_can_be_turned_off(workspace, preset, settings):
 def test_edits_at_both_ends_of_a_long_file_are_counted_as_git_counts_them(workspace):
     ws = workspace({"long.txt": "".join(f"line {number}\n" for number in range(6000))})
     assert "[Changed long.txt: +2 -2]" in ws.run("sed -i '1s/$/!/; $s/$/!/' long.txt").text
+
+
+def test_an_inner_function_may_move(workspace):
+    inner = "    def g():\n        return 1\n"
+    ws = workspace({"a.py": f"def f():\n{inner}    return g()\n"})
+    moved = "def g():\n    return 1\ndef f():\n    return g()"
+    assert ws.run(f"cat > a.py <<'END'\n{moved}\nEND").warnings == []
+
+
+def test_changes_at_both_ends_of_a_long_file_are_counted_as_git_does(workspace):
+    ws = workspace({"a.txt": "".join(f"line {n % 50}\n" for n in range(6000))})
+    assert "[Changed a.txt: +20 -20]" in ws.run("sed -i '1,10s/^/x/; 5991,$s/^/x/' a.txt").text

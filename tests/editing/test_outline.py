@@ -17,6 +17,7 @@ from tests.editing.samples import CART, document
         ("a.js", "class A { f() {} g = () => 1 }\nconst h = () => {};\nlet x = 1;", "A A.f A.g h"),
         ("a.js", "A.prototype.f = function () {};\nexport function g() {}", "A.f g"),
         ("a.ts", "interface I {}\ntype T = 1;\nexport class A {\n  f(): void {}\n}", "I T A A.f"),
+        ("a.ts", "export const X = factory(1);\nconst y = factory(2);", "X"),
         ("A.java", "class A {\n  A() {}\n  @Override\n  void f() {}\n}", "A A.A A.f"),
         ("a.go", "package a\ntype S struct{}\nfunc (s *S) F() {}\nfunc G() {}", "S S.F G"),
         ("a.rs", "struct S;\nimpl<T> Tr for S<T> {\n  fn f() {}\n}", "S S S.f"),

@@ -14,7 +14,7 @@ from handrail.messages import Tool
 _PARAMETERS = (
     Parameter("command", str, True, description="The command, which may have several lines."),
     Parameter(
-        "timeout", float, False, description="Seconds to allow, if fewer than the usual limit."
+        "timeout", float, False, description="Seconds to allow, in place of the usual limit."
     ),
     Parameter("workdir", str, False, description="A directory for this command alone."),
 )
@@ -64,7 +64,7 @@ class BashCall:
     workdir: str = ""
 
 
-def read_call(arguments: Mapping[str, Any], most_seconds: float) -> BashCall:
+def read_call(arguments: Mapping[str, Any], usual_seconds: float, most_seconds: float) -> BashCall:
     """Raises CommandError for an argument that cannot be honoured."""
     if not isinstance(arguments.get("command"), str):
         raise CommandError("The bash tool needs `command`, a string.")
@@ -75,7 +75,7 @@ def read_call(arguments: Mapping[str, Any], most_seconds: float) -> BashCall:
             f"Nothing was run: bash takes no `{min(unknown):.40}`, only {', '.join(known)}."
         )
     values: dict[str, Any] = {name: known[name].convert(value) for name, value in given.items()}
-    if not (seconds := values.get("timeout", most_seconds)) > 0:
+    if not (seconds := values.get("timeout", usual_seconds)) > 0:
         raise CommandError("Nothing was run: TIMEOUT must be a number of seconds above 0.")
     call = BashCall(arguments["command"], min(seconds, most_seconds), values.get("workdir", ""))
     if "\0" in call.command + call.workdir:

@@ -34,6 +34,7 @@ from handrail.secrets.excerpts import redacting_with
 from handrail.site.site import Site
 
 _TAKE_BLOCKS = {"edit", "insert"}
+_MOST_RAISE = 10  # times the usual timeout, since some models give theirs in milliseconds
 _RESTARTS = {
     "shell": "A new shell was started in {cwd}; exported variables were kept.",
     "sandbox": "The shell and all its processes were restarted in {cwd}; files were kept.",
@@ -144,6 +145,7 @@ class Computer:
             if (parsed := parse_arguments(arguments)) is None:
                 return Observation("Nothing was run: the arguments are not a valid JSON object.", 2)
             arguments = parsed
+        most = timeout or self.settings.timeout * (_MOST_RAISE if self.settings.editor_tool else 1)
         timeout = timeout or self.settings.timeout
         with self.site.turn(), redacting_with(self.site.redact):
             typed = " ".join(map(str, arguments.values()))
@@ -151,7 +153,7 @@ class Computer:
             self.site.redact.before_action(typed)
             self._outside_edits.begin_action()
             try:
-                call = bash_tool.read_call(arguments, timeout) if name == "bash" else None
+                call = bash_tool.read_call(arguments, timeout, most) if name == "bash" else None
             except CommandError as error:
                 return Observation(str(error), 2)
             timeout = call.timeout if call else timeout

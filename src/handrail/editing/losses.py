@@ -64,6 +64,9 @@ def _vanished_definitions(path: str, before: Document, after: Document) -> Itera
     kept = {symbol.name for symbol in outline(path, after)}
     # A function that is put back into its class is not lost.
     moved = {name.rpartition(".")[2] for name in kept - {symbol.name for symbol in old}}
+    if is_python(path):  # nothing else can use an inner function, and a use of it is undefined
+        inner = (d for d in parse(before).definitions if d.scope and d.scope.keyword != "class")
+        moved.update(each.dotted_name for each in inner)
     gone = [n for n in dict.fromkeys(touched) if n not in kept and n not in moved]
     outermost = [f"`{name}`" for name in gone if name.rpartition(".")[0] not in gone]
     if outermost:

@@ -101,6 +101,10 @@ def _query(grammar: str) -> "Query":
         for kind in sorted(kinds)
         if known.id_for_node_kind(kind, True)
     ]
+    if known.id_for_node_kind("export_statement", True):
+        patterns.append(
+            "(export_statement (lexical_declaration (variable_declarator) @definition))"
+        )
     return Query(known, " ".join(patterns))
 
 
@@ -108,7 +112,9 @@ def _defined_name(node: "Node") -> str:
     kind = node.type
     if kind in _BINDINGS:
         value = _field(node, "value", "right")
-        if not value or value.type not in _FUNCTIONS:
+        holder = node.parent and node.parent.parent
+        is_exported = holder and holder.type == "export_statement"
+        if not value or (value.type not in _FUNCTIONS and not is_exported):
             return ""
         return _text(_field(node, "name", "left", "key", "property")).replace(".prototype.", ".")
     if kind in _WITH_BODY and not _field(node, "body"):
