@@ -23,7 +23,7 @@ _NOT_ASKED = (
 )
 _OUT_OF_TIME = "the run reached its time limit during the tests. Allow more with --max-time SECONDS"
 _NOT_FINAL = "the patch went back to the model, and was not submitted again"
-_SHARE_OF_TIME_LEFT = 0.9  # so that the tests end before the deadline would discard their results
+_SHARE_OF_TIME_LEFT = 0.8  # so that the check ends before the deadline would discard its results
 _MOST_HAND_BACKS = 3
 _ABOUT_TESTS = (
     "If your change should not affect these tests, mend the code. If the issue asks for this "

@@ -25,7 +25,7 @@ _NO_COMMAND = (
     "the project has tests, such as {}, but its files name no command for them. "
     "Name it with --test CMD"
 )
-_LINTERS_SHARE = 0.15  # of the time, which the tests must leave to them
+_LINTERS_SHARE = 0.15  # of the time, which they get even if the tests have used it all
 _MOST_DETAILS = 20  # for each list
 _MOST_OUTPUT = 3000
 _RAN = (Outcome.PASSED, Outcome.FAILED)
@@ -47,10 +47,8 @@ def gather(
     old = Snapshot(site.store, old_tree)
     new = Snapshot(site.store, new_tree)
     changed = [change.path for change in site.store.changes(old_tree, new_tree)]
-    tasks = linters.tasks(changed, old, new)
     end = began + seconds
-    tests_end = end - (_LINTERS_SHARE * seconds if tasks else 0)
-    judged = _judge_suites(sites, old, new, commands, seconds, tests_end, cancel, progress)
+    judged = _judge_suites(sites, old, new, commands, seconds, end, cancel, progress)
     if judged:
         evidence = _evidence(judged, site.redact, round(time.monotonic() - began, 2))
     else:
@@ -60,6 +58,8 @@ def gather(
     comparisons = [each.comparison for each in judged if each.has_run]
     evidence = observations.with_not_run(evidence, comparisons, site)
     evidence = observations.with_weakened(evidence, comparisons, site)
+    tasks = linters.tasks(changed, old, new)
+    end = max(end, time.monotonic() + _LINTERS_SHARE * seconds)
     evidence = observations.with_diagnostics(
         evidence, tasks, site, (old, new), end, cancel, progress
     )
