@@ -76,10 +76,15 @@ def test_a_projects_steps_are_not_taken_where_they_could_reach_something_real(co
     assert commands(PYTHON | files, is_confined=False) == [USUAL]
 
 
-def test_javascript_is_built_first_if_ci_does_so(commands):
+@pytest.mark.parametrize(
+    ("loaded", "first"),
+    [("../dist/a.js", "npm run build && "), ("..", "npm run build && "), ("../src/a", "")],
+)
+def test_javascript_is_built_first_if_ci_does_so_and_a_test_may_need_it(commands, loaded, first):
     files = {"package.json": json.dumps({"scripts": {"test": "jest", "build": "tsc"}})}
+    files["test/a.test.js"] = f'import a from "{loaded}";'
     assert commands(files)[0] == "npm test"
-    assert commands(files | workflow("npm run build", "npm test"))[0] == "npm run build && npm test"
+    assert commands(files | workflow("npm run build", "npm test"))[0] == f"{first}npm test"
 
 
 def test_a_project_in_any_language_gets_its_test_target_or_script(commands):

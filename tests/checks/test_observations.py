@@ -110,7 +110,7 @@ def test_only_new_diagnostics_of_the_projects_tools_are_given(repo, bwrap):
     evidence = check(repo, {"shop/__init__.py": new}, {"sandbox.env.PATH": path})
     places = [(each.tool, each.file, each.line) for each in evidence.diagnostics]
     assert places == [("ruff", "shop/__init__.py", 1), ("mypy", "shop/till.py", 3)]
-    assert evidence.unmeasured["diagnostics"] == "pyright is not installed"
+    assert evidence.unmeasured["diagnostics"].startswith("pyright is not installed; ")
     unconfined = check(repo, {}, sandbox="host")
     assert unconfined.diagnostics == []
     assert "this sandbox is not offline" in unconfined.unmeasured["diagnostics"]

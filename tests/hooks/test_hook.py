@@ -97,6 +97,7 @@ def test_a_committed_regression_is_sent_back_once_and_a_fix_is_let_go(hook, proj
     answer = hook("Stop")
     assert list(answer) == ["systemMessage"]
     assert answer["systemMessage"].startswith("Handrail: fixes: ")
+    assert answer["systemMessage"].endswith("What was sent back no longer shows.")
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from handrail.checks.pairing import DECIDING, LARGE_SUITE, Comparison
 from handrail.checks.progress import Progress
 from handrail.checks.results import COMMAND, Outcome, Results, without_case
 from handrail.printable import listed
-from handrail.repository.test_paths import is_named_as_test
+from handrail.repository.test_paths import is_named_as_test, test_folder
 from handrail.sandbox.diagnosis import WHAT_IS_CLOSED, refusal_in, why_it_cannot_run
 from handrail.sandbox.shell import Execution
 from handrail.sandbox.unreachable import ports_kept_out, server_advice
@@ -221,7 +221,9 @@ def notes(comparison: Comparison) -> Iterator[str]:
     if comparison.is_watched and pairings.now.rest:
         likely = comparison.command.units(comparison.new)
         unseen = (unit for unit in likely.keys() - pairings.units if pairings.now.of_unit(unit))
-        if unrun := sorted(filter(is_named_as_test, unseen)):
+        # Elsewhere, a file with such a name is often a sample, or a part of the source.
+        expected = (unit for unit in unseen if test_folder(unit) or "/" not in unit)
+        if unrun := sorted(filter(is_named_as_test, expected)):
             yield f"`{command}` runs no test of {listed(unrun)}."
     failures = [each.with_outcome(Outcome.FAILED).get(command) for each in pairings.every]
     if pairings.has_named_tests and failures[0] and failures[-1]:

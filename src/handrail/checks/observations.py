@@ -121,6 +121,8 @@ def with_diagnostics(
         stop = _Either(cancel, progress.wants_end)
         found, reasons = linters.new_diagnostics(tasks, site, old, new, deadline, stop)
         has_answer = len(reasons) < len(tasks)
+        if reasons and has_answer:
+            reasons.append("the project's other tools ran")
         if cancel and cancel.is_set():
             raise Cancelled
     try:

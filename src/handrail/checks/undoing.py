@@ -1,5 +1,6 @@
 """Finds the hunks of a patch's source that can be undone with every test still passing."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ from handrail.repository.folder import File
 from handrail.repository.programs import side_by_side
 
 MOST_HUNKS = 60
+_ONLY_ASSERTS = re.compile(r"(\s*(debug_)?assert\b.*(\n|$))+")  # they are checks themselves
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ def trials(changes: Sequence[FileChange], not_run: Sequence[Span]) -> list[Trial
         Trial(change.span(hunk.new.start + 1, hunk.new.stop), change.undone(hunk))
         for change, hunk in real
         if hunk.new
+        and not _ONLY_ASSERTS.fullmatch(change.span(hunk.new.start + 1, hunk.new.stop).text)
         and not any(s.file == change.path and s.start - 1 in hunk.new for s in not_run)
         and _stands_alone(change, change.undone(hunk), changes)
     ]

@@ -103,10 +103,13 @@ def _review(record: _Record, state: Path) -> Answer:
     if not evidence:
         return Answer()
     objections = evidence.objections
+    was_blocked = bool(record.handed_back)
     if not (evidence.cause or evidence.left_out):
         # What was mended and is later broken again is a new finding.
         record.handed_back = sorted(objections.intersection(record.handed_back))
     line = checking.line_for_user(evidence)
+    if was_blocked and not (objections or record.handed_back):
+        line = f"{line} What was sent back no longer shows."
     if objections <= set(record.handed_back) or record.blocks_in_a_row >= _MOST_BLOCKS_IN_A_ROW:
         return Answer(line)
     record.handed_back = sorted(objections.union(record.handed_back))

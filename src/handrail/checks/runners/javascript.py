@@ -78,9 +78,18 @@ class JavaScript(Runner):
         if "build" not in scripts or builds_itself or not usual:
             return [*usual[:1], *own, *usual[1:]]
         first = [usual[0], f"npm run build && {usual[0]}"]
-        if any(re.search(r"\bbuild\b.* && ", command) for command in own):
+        if any(re.search(r"\bbuild\b.* && ", each) for each in own) and self._may_load_build(files):
             first.reverse()
         return [*first, *own, *usual[1:]]
+
+    def _may_load_build(self, files: Snapshot) -> bool:
+        """Whether some test names a build's folder, or a package of the project as a whole."""
+        packages = _packages(files)
+        names = [re.escape(str(each.get("name"))) for each in packages.values()]
+        whole = "|".join([r"\.\.?(/\.\.)*/?", *(rf"{name}(/.*)?" for name in names)])
+        sign = re.compile(rf"""\b(dist|build|out|lib|bin)\b[/'"]|(from |\()['"]({whole})['"]""")
+        texts = files.texts(self.units(files)).values()
+        return len(packages) > 1 or any(map(sign.search, texts))
 
     def watch(self, selection: Selection, files: Snapshot) -> str:
         return _WATCH
