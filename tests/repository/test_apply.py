@@ -35,7 +35,7 @@ def test_a_conflict_is_named_and_code_that_looks_the_same_is_left_alone(repo, pl
     done = cli("apply", result.run)
     assert done.returncode == 2
     assert "a.py has changed in or next to the same lines" in done.stderr
-    assert "apply again" in done.stderr
+    assert f"handrail resume {result.run.name}" in done.stderr
     assert contents(repo) == before
 
 

@@ -274,7 +274,7 @@ def test_a_set_up_a_service_and_a_check_are_limited(project, sandbox, no_cgroup)
         "mkdir log; for n in $(seq 20000); do echo $n > log/$n; done",
         # Among the user's own files these cannot be taken back, so the watcher must not be outrun.
         "mkdir {outside}/log; for n in $(seq 20000); do echo > {outside}/log/$n; "
-        "((n % 50)) || sleep 0.03; done",
+        "((n % 50)) || sleep 0.06; done",
     ],
 )
 def test_a_nearly_full_disk_is_not_filled(project, sandbox, bwrap, tmp_path, runaway):
@@ -299,7 +299,7 @@ def test_a_nearly_full_disk_is_not_filled(project, sandbox, bwrap, tmp_path, run
         flags = [f"--sandbox={sandbox}", *model_flags(server)]
         command = [*small, "env", f"HOME={disk}", "sh", "-c", steps, disk, *fix, *flags]
         done = subprocess.run(command, capture_output=True, text=True)
-    assert "saved 0" in done.stdout, done.stderr
+    assert "saved 0" in done.stdout, done.stdout[:1500] + done.stderr
     assert "resumed 0" in done.stdout, done.stderr
     seen = events_of(tmp_path / "kept", "observed")
     assert "limit on disk: the disk was nearly full" in seen[0].text

@@ -28,6 +28,7 @@ _SHORTEST_WAIT = 0.005
 _SHORTEST_SCAN_WAIT = 0.05
 _LONGEST_SCAN_WAIT = 0.25
 _NO_ACTION = "idle"
+_JOBS = "handrail.sandbox.jobs"
 
 
 @dataclass(frozen=True)
@@ -121,10 +122,15 @@ class Watcher:
         return DiskLimit(self._launcher)
 
     def _watch(self) -> None:
+        # Neither an action nor a look at the disk waits while psutil loads.
+        loader = threading.Thread(target=importlib.import_module, args=[_JOBS])
         while not self._is_over.wait(self._seconds_to_next_look()):
-            importlib.import_module("handrail.sandbox.jobs")  # no action waits while psutil loads
+            if not (loader.ident or _JOBS in sys.modules):
+                loader.start()
             with self._lock:
                 self._look()
+                if loader.is_alive():
+                    continue
                 if machine_tasks() - self._other_tasks > self._limits.processes:
                     with self._halted():
                         self._check_processes()
