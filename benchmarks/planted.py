@@ -121,7 +121,7 @@ def main() -> None:
             key: any(words in span["text"] for span in found.get(key) or ())
             for key, words in (("not_run", "planted branch"), ("passes_undone", "planted change"))
         }
-        totals.update(fixes=1, **named)
+        totals.update(["fixes", *filter(named.get, named)])
         print(
             clone.name, found["verdict"], named, found.get("unmeasured"), f"{found['wall']:.0f} s"
         )

@@ -43,10 +43,17 @@ def test_a_question_is_answered_with_no_more_requests(issue, capsys):
     assert "Nothing was run" not in capsys.readouterr().out
 
 
-def test_a_question_after_a_fix_keeps_the_patch_and_its_message(project):
-    fix(FIX_ADD, "submit 'Add, and do not subtract\n---\nI was not sure.'")
-    assert len(talk(["resume", "--hint", "Why was it wrong?"], Say(ANSWER)).requests) == 1
+def test_a_question_after_a_fix_keeps_the_patch_and_its_message(project, tmp_path):
+    count = tmp_path / "count"
+    script = [bash(FIX_ADD, "submit 'Add, and do not subtract\n---\nI was not sure.'"), Say(ANSWER)]
+    with ScriptedServer("chat", script) as server:
+        flags = ["--sandbox=host", f"--test=echo >> {count}", *model_flags(server)]
+        main(["fix", "add is wrong", *flags])
+        runs = count.read_text()
+        main(["resume", "--hint", "Why was it wrong?"])
+    assert len(server.requests) == 2
     assert (result()["summary"], result()["files"]) == (ANSWER, ["calc.py"])
+    assert (result()["evidence"]["verdict"], count.read_text()) == ("unproven", runs)
     assert main(["apply", "--commit"]) == 0
     assert message(project) == "Add, and do not subtract"
 

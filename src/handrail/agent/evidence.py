@@ -25,18 +25,6 @@ _OUT_OF_TIME = "the run reached its time limit during the tests. Allow more with
 _NOT_FINAL = "the patch went back to the model, and was not submitted again"
 _SHARE_OF_TIME_LEFT = 0.8  # so that the check ends before the deadline would discard its results
 _MOST_HAND_BACKS = 3
-_ABOUT_TESTS = (
-    "If your change should not affect these tests, mend the code. If the issue asks for this "
-    "change of behaviour, update each test to expect it, so that it fails without your change."
-)
-_ABOUT_WEAKENED = (
-    "Put back each assertion that you took out or loosened, unless the issue needs it."
-)
-_ABOUT_DIAGNOSTICS = "Mend what the new diagnostics report."
-_ABOUT_PROBES = (
-    "The outputs of the probes are real, but another model judged them, and it may be wrong. Where "
-    "it is right, mend the cause and not only that input. Otherwise say why in your summary."
-)
 _SUBMIT_AGAIN = "Then submit again. Submitting with the same findings hands the patch in as it is."
 
 
@@ -77,18 +65,8 @@ def review_evidence(episode: Episode, observed: Observed, meter: Meter) -> Obser
         waiting["probes"] = _NOT_FINAL
     stored = replace(evidence, unmeasured=waiting | evidence.unmeasured)
     episode.record(Checked(tree=tree, evidence=stored))
-    text = f"Not submitted yet. {report.for_model(evidence)}\n\n{ways_forward(evidence)}"
+    text = f"Not submitted yet. {report.for_model(evidence)}\n\n{report.ways_forward(evidence)}"
     return replace(observed, text=f"{text} {_SUBMIT_AGAIN}", exit_code=1, ends=None)
-
-
-def ways_forward(evidence: Evidence) -> str:
-    advice = [
-        (evidence.blamed, _ABOUT_TESTS),
-        (evidence.weakened, _ABOUT_WEAKENED),
-        (evidence.diagnostics, _ABOUT_DIAGNOSTICS),
-        (evidence.probes, _ABOUT_PROBES),
-    ]
-    return " ".join(text for findings, text in advice if findings)
 
 
 def _has_news(episode: Episode, evidence: Evidence, quote: Quote | None) -> bool:

@@ -48,7 +48,7 @@ def judge(comparison: Comparison, site: Site, progress: Progress) -> Judgement:
     found = findings(comparison.pairings)
     gap = next(_gaps(comparison, found, progress), None)
     is_decided = any(each.key in DECIDING for each in found)
-    if not (gap or site.has_mounts or site.settings.kind == "host"):
+    if not gap and _refuses_much(site):
         gap = next(_blocked(comparison, found, is_decided), None)
     if not (gap or is_decided):
         gap = next(_blind_spots(comparison), None)
@@ -61,6 +61,10 @@ def obstacle(site: Site, done: Execution) -> str | None:
     if cause or site.shares_network:
         return cause
     return ports_kept_out(done, site.settings.allow_ports)
+
+
+def _refuses_much(site: Site) -> bool:
+    return not site.has_mounts and site.settings.kind != "host"
 
 
 def _lack_of_time(what: str, progress: Progress) -> str:
@@ -92,6 +96,9 @@ def _why_nothing_ran(comparison: Comparison, site: Site, progress: Progress) -> 
         each.with_outcome(Outcome.FAILED).keys() - {pairings.command} for each in pairings.every
     ):
         return None
+    refusals = (refusal_in(run.log) for run in runs if _refuses_much(site))
+    if refusal := next(filter(None, refusals), None):
+        return f"the sandbox may have blocked the tests ({refusal}). {WHAT_IS_CLOSED}"
     advice = "Install what is missing with --setup CMD, or name the right command with --test CMD"
     if unloadable := [each for results in pairings.every for each in results.unloadable.values()]:
         return f"no test could be loaded ({unloadable[0].message}). {advice}"

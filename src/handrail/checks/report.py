@@ -54,6 +54,18 @@ _MEASUREMENTS = {
     "not_run": "lines not run",
     "passes_undone": "undoing changes",
 }
+_ABOUT_TESTS = (
+    "If your change should not affect these tests, mend the code. If the issue asks for this "
+    "change of behaviour, update each test to expect it, so that it fails without your change."
+)
+_ABOUT_WEAKENED = (
+    "Put back each assertion that you took out or loosened, unless the issue needs it."
+)
+_ABOUT_DIAGNOSTICS = "Mend what the new diagnostics report."
+_ABOUT_PROBES = (
+    "The outputs of the probes are real, but another model judged them, and it may be wrong. Where "
+    "it is right, mend the cause and not only that input. Otherwise say why in your summary."
+)
 _WITH_LINES = ("regressed", "silenced", "rewritten", "fixed", "failing", *OBSERVATIONS)
 _SCREEN_LINES = 18  # for the lists
 
@@ -189,6 +201,16 @@ def _code(text: str) -> str:
     text = _one_line(text[:400])
     fence = _fence(text)
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def ways_forward(evidence: Evidence) -> str:
+    advice = [
+        (evidence.blamed, _ABOUT_TESTS),
+        (evidence.weakened, _ABOUT_WEAKENED),
+        (evidence.diagnostics, _ABOUT_DIAGNOSTICS),
+        (evidence.probes, _ABOUT_PROBES),
+    ]
+    return " ".join(text for findings, text in advice if findings)
 
 
 def for_model(evidence: Evidence) -> str:

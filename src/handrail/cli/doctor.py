@@ -111,9 +111,12 @@ def _sandboxes(settings: "Settings") -> Iterator[Row]:
 
 def _chosen_sandbox(settings: "Settings") -> Iterator[Row]:
     from handrail.repository.removal import scratch_folder
+    from handrail.sandbox.kinds import kind_of
     from handrail.serving.episodes import open_episode
 
     name = f"--sandbox {settings.sandbox.kind} "
+    if settings.sandbox.kind == "auto":
+        name += f"({kind_of(settings.sandbox)}) "
     # These need the project, which only --verify uses.
     settings = settings.override({"sandbox.setup": None, "sandbox.services": []})
     try:

@@ -17,7 +17,7 @@ from typing import TextIO
 from handrail.checks.report import as_text, headline
 from handrail.cli import flags
 from handrail.cli.apply import applied_message, commit
-from handrail.cli.terminal import Terminal, ask, handling_signals, has_terminal
+from handrail.cli.terminal import Terminal, ask, handling_signals, has_terminal, wrapped
 from handrail.errors import HandrailError, InputError, ProviderError, SandboxError
 from handrail.forge import description, workflow
 from handrail.forge.address import Publication
@@ -112,7 +112,7 @@ def _offer(result: Result, terminal: Terminal) -> Result | None:
         choices = f"[a]pply, [c]ommit, show the [d]iff, {''.join(extra.values())}ask for [m]ore,"
     has_conflict = False
     while True:
-        answer = (_ask(f"\n{choices} or [l]eave it? ") or "l").lower()
+        answer = (_ask("\n".join(wrapped(f"\n{choices} or [l]eave it?"))) or "l").lower()
         try:
             if answer in ("a", "apply") and result.patch:
                 terminal.say(applied_message(result.apply(), result.repo), "bold")
@@ -136,8 +136,9 @@ def _offer(result: Result, terminal: Terminal) -> Result | None:
             elif answer not in ("d", "diff", "m", "more"):
                 terminal.note("Answer with one of the letters in brackets. Up recalls your text.")
         except InputError as error:  # a conflict or a limit, which leaves the other choices open
-            terminal.note(f"{str(error)[0].upper()}{str(error)[1:]}.")
-            if not has_conflict and "handrail resume" in str(error):
+            cause, command, _ = str(error).partition(": handrail resume ")
+            terminal.note(f"{cause[0].upper()}{cause[1:]}.")
+            if command and not has_conflict:
                 has_conflict = True
                 choices = f"[r]edo it on your version, {choices}"
 
@@ -183,6 +184,9 @@ def report(result: Result, terminal: Terminal, apply: bool = False) -> Result:
 def _describe(result: Result, terminal: Terminal) -> None:
     """The patch, how the run ended, the model's account, and the evidence."""
     say = terminal.say
+    if terminal.shows_work and result.summary and result.summary == terminal.last_words:
+        say(f"\n{ending(result)}", "dim")  # it has only answered, and that has been shown
+        return
     # The work has been shown as it was done, and the patch is a command or a key away.
     if result.patch and terminal.shows_work and not result.best_of:
         say(f"\nChanged: {listed(result.files, 10)}", "bold")
@@ -195,7 +199,7 @@ def _describe(result: Result, terminal: Terminal) -> None:
     _show_choice(result, terminal)
     if result.stop_reason == StopReason.NEEDS_INPUT:
         say(result.detail, "bold", indent="  | ")
-    elif result.summary and not (terminal.shows_work and result.summary == terminal.last_words):
+    elif result.summary:
         say("The model says:", "bold")
         # It is marked off, so that no line of it can pass for the evidence.
         terminal.say_prose(re.sub(r"(?m)^---\s*$", "", result.summary).strip(), indent="  | ")

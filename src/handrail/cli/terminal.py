@@ -101,7 +101,7 @@ class Terminal(Listener):
     def say_prose(self, text: str, style: str = "", indent: str = "") -> None:
         """A terminal would break its lines in the middle of a word."""
         if sys.stdout.isatty():
-            text = "\n".join(_wrapped(text, len(indent)))
+            text = "\n".join(wrapped(text, len(indent)))
         self.say(text, style, indent)
 
     def stream(self, delta: Delta) -> None:
@@ -115,7 +115,7 @@ class Terminal(Listener):
             delta = replace(delta, text=delta.text.lstrip())
         text = self._held + delta.text
         words = text.rstrip()
-        *whole, last = _wrapped(words)
+        *whole, last = wrapped(words)
         self._held = last + text[len(words) :]
         self._activity = f"{'Thinking' if delta.is_reasoning else 'Writing'}: {last[-40:]}"
         if whole:
@@ -223,11 +223,15 @@ class Terminal(Listener):
         diff, only_reads = self._work
         self._work = (b"", False)
         width = shutil.get_terminal_size().columns - 3
-        if event.exit_code is not None:
+        is_answer = event.ends and event.facts and event.facts.summary == self.last_words
+        if event.exit_code is not None and not is_answer:
             self.say(f"● {_clipped(self._action, width)}", "cyan" if only_reads else "bold cyan")
         text = diff[:_MOST_PATCH_CHARACTERS].decode("utf-8", "backslashreplace")
         for line, style in work.outcome(event, text, only_reads):
-            self.say(_clipped(line.expandtabs(4), width), style, indent="  ")
+            if style == "yellow" and not line.startswith(" "):  # a sentence of ours
+                self.say_prose(line, style, indent="  ")
+            else:
+                self.say(_clipped(line.expandtabs(4), width), style, indent="  ")
 
     def _end_reply(self) -> None:
         if self._streaming and self._held.strip():
@@ -409,7 +413,7 @@ def _write(text: str, style: str = "") -> None:
         print(text, end="", flush=True)
 
 
-def _wrapped(text: str, margin: int = 0) -> list[str]:
+def wrapped(text: str, margin: int = 0) -> list[str]:
     width = max(20, shutil.get_terminal_size().columns - margin - 1)
     wrap = textwrap.TextWrapper(width, break_on_hyphens=False, break_long_words=False).wrap
     return [part for line in text.split("\n") for part in wrap(line) or [""]]

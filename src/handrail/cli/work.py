@@ -44,7 +44,7 @@ def outcome(observed: Observed, diff: str, only_reads: bool) -> Iterator[Line]:
     totals = [line.strip("= ") for line in lines if _TOTALS.search(line)]
     style = "red" if observed.exit_code else "dim"
     if observed.text.startswith("Not submitted yet"):
-        report = observed.text.partition("\n\n")[0].replace(" Also found:", "\nAlso found:", 1)
+        report = observed.text.partition("\n\n")[0]
         yield from ((line, "yellow") for line in report.split("\n"))
     elif totals and not only_reads:
         failures = [line for line in lines if _FAILURE.match(line) and not _TOTALS.search(line)]

@@ -166,6 +166,7 @@ class RunState:
         self.chosen: events.Chosen | None = None
         self.forked_from: str | None = None
         self.stopped: events.Stopped | None = None
+        self._has_same_settings = True  # as before the latest resumption
         self.was_submitted = False  # at any time, though it may have been followed up
         self.last_time = 0.0
         self.clock_start = 0.0  # when the run would have begun, had it never stopped
@@ -334,6 +335,7 @@ class RunState:
             self.verifications = []
             self.is_probed = False
             self.recent.clear()
+        self._has_same_settings = event.settings == self.settings
         self.settings = event.settings
         self.stopped = None
         self.bad_replies = 0
@@ -344,6 +346,10 @@ class RunState:
         summary = self.account_of_changes
         ended = Round(self.step, self.baseline, committed, summary, event.is_in_checkout)
         self.rounds.append(ended)
+        # If the follow-up only asks a question, the same files need not be checked again.
+        checked = self.checked
+        handed_back = self.handed_back
+        is_same = event.start.tree == self.baseline and self._has_same_settings
         self.first_checkpoint = event.start
         self.baseline = event.start.tree
         self.checkpoints.append((self.step + 1, event.tree))
@@ -352,6 +358,9 @@ class RunState:
         kept = self.prompt_tokens, self.rules_given, self.users_words  # the conversation goes on
         self._new_attempt(in_attempt=True)
         self.prompt_tokens, self.rules_given, self.users_words = kept
+        if is_same and checked and checked.tree == event.tree and not checked.evidence.cause:
+            self.checked = checked
+            self.handed_back = [set().union(*handed_back)] if handed_back else []
 
     def _moved(self, root: str) -> None:
         def move(value: object) -> object:

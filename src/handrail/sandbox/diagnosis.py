@@ -22,8 +22,8 @@ _REFUSAL = re.compile(
     r"(?im)^.*(permission ?denied|operation not permitted|\b(EACCES|EPERM)\b|AccessDenied).*"
 )
 WHAT_IS_CLOSED = (
-    "With no mounts it has no loopback, and /tmp and /dev/shm are closed. Use --network for a test "
-    "that needs a socket, or else bubblewrap or a container"
+    "With no mounts it has no loopback, /tmp and /dev/shm are closed, and package stores are "
+    "read-only. Use --network for a test that needs a socket, or else bubblewrap or a container"
 )
 _GET_IT = "Check its name; install it with --setup CMD, or show its folder with --mount DIR"
 

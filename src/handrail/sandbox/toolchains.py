@@ -83,8 +83,9 @@ TOOLCHAINS = {
         offline={"npm_config_prefer_offline": "true"},
     ),
     "pnpm": Toolchain(
-        stores="$PNPM_HOME/store $XDG_DATA_HOME/pnpm/store",
-        caches="$XDG_CACHE_HOME/pnpm $PNPM_HOME/.tools $XDG_DATA_HOME/pnpm/.tools",
+        stores="$PNPM_HOME/store $XDG_DATA_HOME/pnpm/store"
+        " $PNPM_HOME/.tools $XDG_DATA_HOME/pnpm/.tools",
+        caches="$XDG_CACHE_HOME/pnpm",
         settings="$XDG_CONFIG_HOME/pnpm/rc",
         moved_by="store-dir",
         # pnpm abandons a store from which it cannot make hard links, as across the sandbox's

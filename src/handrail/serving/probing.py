@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from handrail.agent import budget
-from handrail.agent.evidence import ways_forward
 from handrail.agent.issue import MOST_ISSUE_CHARACTERS, read_text_file
 from handrail.agent.probing import in_run
 from handrail.agent.probing.bench import Bench
@@ -138,4 +137,4 @@ def as_hint(result: Result) -> str:
     """Hands the findings to the author, in a follow-up."""
     assert result.evidence
     findings = tagged("evidence", report.for_model(result.evidence))
-    return f"See to these findings.\n\n{findings}\n\n{ways_forward(result.evidence)}"
+    return f"See to these findings.\n\n{findings}\n\n{report.ways_forward(result.evidence)}"
