@@ -20,7 +20,8 @@ def test_masking_comes_in_batches_and_the_text_stays_readable(project, protocol,
     def reply(body):
         return next(script) or bash(f"head -1 {re.search(r'lines, in (.*?txt)', str(body))[1]}")
 
-    server = OLD_CLAUDE if protocol == "messages" else {}
+    # The newest models lose their reasoning when the history changes.
+    server = {"messages": OLD_CLAUDE, "responses": {"model": "openai/gpt-5.2"}}.get(protocol, {})
     result, _ = fix_with(
         reply, project, protocol, sandbox=sandbox, server=server, model__prices=CACHE_PRICES
     )
