@@ -138,9 +138,9 @@ func Size(n int) string {
     assert [(each.tool, each.line) for each in evidence.diagnostics] == [("go vet", 5)]
 
 
-def test_subtests_that_a_panic_cuts_off_are_not_taken_for_removed(repo):
+def test_subtests_that_a_panic_cuts_off_are_not_taken_for_removed_or_flaky(repo):
     tests = table({"first": "add(1, 2) == 3", "last": "add(1, 3) == 4"})
     start(repo, {"calc_test.go": tests.replace('t.Run("last"', 'twice(2); t.Run("last"')})
     evidence = check(repo, {"calc.go": source(BUGGY | {"twice": "[]int{}[a]"})})
-    assert summary(evidence) == ("regresses", {"regressed": ["TestAll"]})
+    assert summary(evidence) == ("regresses", {"regressed": ["TestAll", "TestAll/last"]})
     assert "index out of range" in evidence.details["calc_test.go::TestAll"].line

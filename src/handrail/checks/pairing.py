@@ -353,7 +353,7 @@ class Comparison:
             old_side = [job for job in jobs if job.files not in (self.new, self._old_tests)]
             self._do("Running again, to find flaky tests", 1, new_side, old_side)
             for job in jobs:
-                pairings.flaky |= _differing(needed[job.files], job.results)
+                pairings.flaky |= _differing(needed[job.files], job.results, pairings.tests())
 
     def _again(self, files: Snapshot, expected: Results) -> _Job:
         test_timeout = self.pairings.test_timeout
@@ -381,7 +381,11 @@ def _is_broken(results: Results, unit: str) -> bool:
     return end is not None and end.outcome != Outcome.ABSENT
 
 
-def _differing(expected: Results, again: Results) -> set[str]:
+def _differing(expected: Results, again: Results, known: Collection[str]) -> set[str]:
+    # A runner may repeat the other cases of a function too, and none of them stands for this one.
+    for id in again.tests.keys() - expected.tests.keys():
+        if id in known:
+            del again.tests[id]
     again.align(expected, expected.tests)
     return {
         id
