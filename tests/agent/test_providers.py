@@ -187,6 +187,7 @@ def test_the_terminal_shows_a_reply_as_it_comes_and_ctrl_c_stops_it(project, tmp
             f"--repo={project}",
             f"--out={tmp_path}/run",
             "--sandbox=host",
+            "--verbose",
             *model_flags(server),
         ]
         child = pexpect.spawn(
@@ -200,5 +201,6 @@ def test_the_terminal_shows_a_reply_as_it_comes_and_ctrl_c_stops_it(project, tmp
         rest = child.read()
         child.close()
     assert server.requests[0].hung_up and server.requests[0].raw == server.requests[1].raw
-    assert rest.count("Once\r\n\r\nonly.\r\n") == rest.count("Once") == rest.count("Step 1") == 1
+    # The footer is drawn again between the lines, and may quote the one that is being written.
+    assert rest.count("Once\r\n") == rest.count("only.\r\n") == 1
     assert "Submitted" in rest

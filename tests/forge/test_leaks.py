@@ -89,6 +89,7 @@ def test_a_made_up_password_is_pushed_after_it_was_applied(forge, clone, fix, tm
 def test_a_published_value_and_a_stand_in_are_pushed(forge, clone, fix):
     commit(clone, {"compose.yml": f"password: {SECRET}\n"}, push=True)
     write(clone, {".env": f"DB_PASSWORD={SECRET}\nPASSWORD=postgres\n"})
-    actions = [MADE_UP, "echo PASSWORD=postgres > ci.sh", "submit", "submit"]
+    # The new file calls an undefined name, for which the patch is handed back once more.
+    actions = [MADE_UP, "echo PASSWORD=postgres > ci.sh", "submit", "submit", "submit"]
     assert fix("--pr", f"--repo={clone}", actions=actions)[0] == 0
     assert pushed(forge, "ci.sh") == b"PASSWORD=postgres\n"
